@@ -1,0 +1,71 @@
+"""Fails the session if its tests leave a thread, a socket or a process behind.
+
+What is dropped without being closed gives a `ResourceWarning`, and warnings are errors.
+"""
+
+import gc
+import os
+import stat
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+GRACE = 20
+"""Idle threads, workers and connections take a few seconds to retire."""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def first_seen(tmp_path_factory):
+    """For each thread and socket, the test after which it was first there."""
+    before, seen = threads() | sockets(), {}
+    yield seen
+    deadline = time.monotonic() + GRACE
+    while True:
+        gc.collect()
+        left = (threads() | sockets() | processes(tmp_path_factory.getbasetemp())) - before
+        if not left or time.monotonic() > deadline:
+            break
+        time.sleep(0.5)
+    assert not left, "\n".join(f"Left behind: {it} {seen.get(it, '')}" for it in sorted(left))
+
+
+@pytest.fixture(autouse=True)
+def note_what_is_new(first_seen, request):
+    yield
+    for it in threads() | sockets():
+        first_seen.setdefault(it, f"from {request.node.nodeid}")
+
+
+def threads():
+    return {
+        f"thread {thread.name} ({thread.native_id})"
+        for thread in threading.enumerate()
+        if not isinstance(thread, threading._DummyThread)
+        and not thread.name.startswith("Dask-Offload")  # Dask keeps it for good.
+    }
+
+
+def sockets():
+    found = set()
+    for descriptor in os.listdir("/dev/fd"):
+        with suppress(OSError):
+            if stat.S_ISSOCK((facts := os.fstat(int(descriptor))).st_mode):
+                found.add(f"socket {facts.st_ino}")
+    return found
+
+
+def processes(folder):
+    """Our descendants, and those that have lost their parent but work in a test's folder."""
+    ours, found = psutil.Process().children(recursive=True), set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process in ours or Path(process.cwd()).is_relative_to(folder):
+                command = " ".join(process.cmdline())
+                # A zombie has no command, and the tracker lasts as long as we do.
+                if command and "resource_tracker" not in command and process.pid != os.getpid():
+                    found.add(f"process {command} ({process.pid})")
+    return found
