@@ -332,6 +332,18 @@ def test_a_large_argument_that_items_share_is_pickled_once_and_sent_once_to_a_wo
     assert 1 < len(seen) == len(set(seen))
 
 
+def test_the_items_in_a_worker_share_what_their_function_has_loaded(remote):
+    loaded = []
+
+    def load_once(x):
+        if not loaded:
+            loaded.append(x)
+        return os.getpid(), loaded[0]
+
+    seen = set(dag(lambda: node(load_once).expand(x=range(60)), executor=remote).run().output)
+    assert len(seen) == len({pid for pid, _ in seen})
+
+
 def test_a_retry_does_not_see_what_the_last_attempt_did_to_a_large_shared_list(executor):
     @node(retry=TWICE)
     def spoil(rows, x):

@@ -46,23 +46,23 @@ class Errand:
         for packed in self._packed.values():
             self._known.update(packed.known)
 
-    def order(self, *, whole: bool = False) -> Order:
+    def order(self, *, whole: bool = False) -> bytes:
         """If `whole`, the worker will not have to ask for any piece."""
         context = self.context
         whole = whole or self._shelf is None
-        pieces = {slot: packed.piece(whole=whole) for slot, packed in self._packed.items()}
-        return Order(
+        order = Order(
             context.run_id,
             context.node_id,
             context.attempt,
             context.item,
             self._time,
             min(logging.INFO, context.log.getEffectiveLevel()),
-            pieces,
-            None if all(piece.data for piece in pieces.values()) else self._shelf,
+            {slot: packed.piece(whole=whole) for slot, packed in self._packed.items()},
+            self._shelf,
             self.supervisor.may_repeat(),
             self.began,
         )
+        return pickle.dumps(tuple(order))  # Naming its class would take longer than all the rest.
 
     def slow_pieces(self) -> frozenset[int]:
         """Those that take time when a worker first meets them: large ones, and the function."""
@@ -74,7 +74,7 @@ class Errand:
         """Sends the order, and answers the worker until it is done."""
         if loaded == self.slow_pieces():
             self.begin()  # It will start at once, so spare it the round trip.
-        message = pickle.dumps(self.order())
+        message = self.order()
         while not isinstance(question := pickle.loads(exchange(message)), Outcome):
             try:
                 message = pickle.dumps((True, self.answer(*question)))

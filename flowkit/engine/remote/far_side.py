@@ -15,12 +15,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
-from multiprocessing.connection import Connection
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from flowkit.engine.remote import pickling
-from flowkit.engine.remote.pieces import Piece, Shelf
+from flowkit.engine.remote.pieces import Piece, Shelf, Slot
 from flowkit.model.context import Context, current_attempt, current_logical_time
 from flowkit.model.errors import NoRetry, RetryLater, Skip, WorkerError
 from flowkit.model.failure import ErrorRecord
@@ -41,10 +40,10 @@ class Order(NamedTuple):
     item: int | None
     logical_time: datetime | None
     log_level: int
-    pieces: dict[int | str | None, Piece]
+    pieces: dict[Slot, Piece]
     """The function, under `None`, and its arguments by position or keyword."""
     shelf: str | None
-    """Names the mapped node whose items share large pieces."""
+    """Names the mapped node, whose items share pieces."""
     may_repeat: bool
     begun: bool
     """Whether the function may start without asking."""
@@ -58,7 +57,14 @@ class Outcome(NamedTuple):
     """If the error cannot travel, one that can and that means the same to the scheduler."""
 
 
-def exchange_over(line: Connection) -> Exchange:
+class Line(Protocol):
+    """An end of a `multiprocessing` pipe, whose class depends on the platform."""
+
+    def send_bytes(self, message: bytes, /) -> None: ...
+    def recv_bytes(self) -> bytes: ...
+
+
+def exchange_over(line: Line) -> Exchange:
     def exchange(message: bytes) -> bytes:
         try:
             line.send_bytes(message)
@@ -78,13 +84,14 @@ def converse(order: bytes, exchange: Exchange) -> bytes:
             raise answer
         return answer
 
-    return pickle.dumps(perform(pickle.loads(order), ask))
+    return pickle.dumps(perform(order, ask))
 
 
-def perform(order: Order, ask: Callable[..., Any]) -> Outcome:
+def perform(message: bytes, ask: Callable[..., Any]) -> Outcome:
+    order = Order(*pickle.loads(message))
     link = _Link(order, ask)
     try:
-        with Shelf.open(order.shelf) as shelf:
+        with Shelf.named(order.shelf) as shelf:
             # A copy, so that nothing set by one attempt reaches the next.
             return contextvars.copy_context().run(_perform, order, link, shelf)
     finally:
@@ -115,7 +122,7 @@ def _perform(order: Order, link: _Link, shelf: Shelf) -> Outcome:
         current_attempt.set(_RemoteContext(order, link))
         current_logical_time.set(order.logical_time)
         value = function(*args, **kwargs) if order.begun or link.ask("begin") else None
-        if isinstance(value, CoroutineType | AsyncGeneratorType):
+        if type(value) in (CoroutineType, AsyncGeneratorType):
             import asyncio
 
             value = asyncio.run(_awaited(value))

@@ -85,6 +85,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif _is_node(value):
             if _named_like(function := value.function) is value:
                 return _import, (function.__module__, function.__qualname__)
+            return copyreg.__newobj__, (type(value),), value.__getstate__()  # type: ignore[attr-defined]
         elif isinstance(value, Task):
             # A worker only calls a node's function; its pool and its callback stay behind.
             state = {**vars(value), "executor": None, "on_retry": None}

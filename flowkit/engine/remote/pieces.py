@@ -2,6 +2,7 @@
 
 What the items of a mapped node have in common is pickled once. If it is large, it is also left
 out of their orders: each worker asks for it once, and keeps it on a shelf while the node lasts.
+Their function is kept there too, whatever its size.
 """
 
 from __future__ import annotations
@@ -10,10 +11,9 @@ import copy
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 from flowkit.engine import threads
 from flowkit.engine.remote import pickling
@@ -21,16 +21,12 @@ from flowkit.model.errors import WorkerError
 
 Slot = int | str | None
 """An argument's position or keyword, or `None` for the function."""
+Piece = tuple[int, bytes | None]
+"""A number that tells it from other values, and its pickle, unless the worker is to ask for it."""
 
 LARGE_BYTES = 16 * 1024
 _SHELF_SECONDS = 5.0
 _numbers = count()
-
-
-class Piece(NamedTuple):
-    number: int
-    data: bytes | None
-    """`None` if the worker is to ask for it."""
 
 
 class Packed:
@@ -48,7 +44,7 @@ class Packed:
         self.large = len(self.data) >= LARGE_BYTES
 
     def piece(self, *, whole: bool) -> Piece:
-        return Piece(self.number, None if self.large and not whole else self.data)
+        return self.number, None if self.large and not whole else self.data
 
 
 class Packer:
@@ -72,50 +68,59 @@ _shelves_lock = threading.Lock()
 
 
 class Shelf:
-    """The large pieces that a worker process holds for one mapped node."""
+    """What a worker process holds for one mapped node. It lasts while it is in use, and a bit."""
 
     def __init__(self) -> None:
         self._held: dict[Slot, tuple[int, Any, pickling.Known]] = {}
         self._lock = threading.Lock()
-        self._users = 0
-        self._wanted = True
+        self.users = 0
+        self.recent = True
 
     @staticmethod
-    @contextmanager
-    def open(name: str | None) -> Iterator[Shelf]:
+    def named(name: str | None) -> Shelf:
+        if name is None:
+            return Shelf()
         with _shelves_lock:
-            shelf = _shelves.get(name or "") or Shelf()
-            if name and name not in _shelves:
-                _shelves[name] = shelf
-                threads.submit(lambda: shelf._expire(name))
-            shelf._users += 1
-        try:
-            yield shelf
-        finally:
-            with _shelves_lock:
-                shelf._users -= 1
-                shelf._wanted = True
+            if not _shelves:
+                threads.submit(_sweep)
+            shelf = _shelves.get(name) or _shelves.setdefault(name, Shelf())
+            shelf.recent = True
+            return shelf
+
+    def __enter__(self) -> Self:
+        with _shelves_lock:
+            self.users += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with _shelves_lock:
+            self.users -= 1
+            self.recent = True
 
     def unpack(
         self, slot: Slot, piece: Piece, ask: Callable[..., bytes], *, fresh: bool
     ) -> tuple[Any, pickling.Known]:
         """With `fresh`, a held list, dict or set is copied, as it is for a retry in a thread."""
-        if piece.data is not None:
-            return _load(slot, piece.data)
+        number, data = piece
+        if data and slot is not None:
+            return _load(slot, data)
         with self._lock:
-            if slot not in self._held or self._held[slot][0] != piece.number:
-                self._held[slot] = piece.number, *_load(slot, ask("piece", slot))
+            if slot not in self._held or self._held[slot][0] != number:
+                self._held[slot] = number, *_load(slot, data or ask("piece", slot))
             _, value, known = self._held[slot]
         return copy.copy(value) if fresh and isinstance(value, list | dict | set) else value, known
 
-    def _expire(self, name: str) -> None:
-        while True:
-            time.sleep(_SHELF_SECONDS)
-            with _shelves_lock:
-                if not (self._users or self._wanted):
+
+def _sweep() -> None:
+    while True:
+        time.sleep(_SHELF_SECONDS)
+        with _shelves_lock:
+            for name, shelf in list(_shelves.items()):
+                if not (shelf.users or shelf.recent):
                     del _shelves[name]
-                    return
-                self._wanted = False
+                shelf.recent = False
+            if not _shelves:
+                return
 
 
 def _load(slot: Slot, data: bytes) -> tuple[Any, pickling.Known]:

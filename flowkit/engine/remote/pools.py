@@ -131,8 +131,7 @@ class _Call:
         for name in _FACTS:
             with suppress(WorkerError):
                 facts[name] = self._errand.fetch(name)
-        order = pickle.dumps(self._errand.order(whole=True))
-        return partial, (_call_afar, order, facts)
+        return partial, (_call_afar, self._errand.order(whole=True), facts)
 
     def result(self, ending: Any) -> Any:
         if self._errand and isinstance(ending, bytes):
@@ -168,9 +167,8 @@ def _call_afar(order: bytes, facts: dict[str, bytes]) -> bytes:
             if args[0] not in facts:
                 raise WorkerError(f"context().{args[0]} cannot be pickled.")
             return facts[args[0]]
-        return (
-            False  # To `is_cancelled`; and to `begin`, asked only by an attempt that was stopped.
-        )
+        # To `is_cancelled`; and to `begin`, which only an attempt that was stopped asks.
+        return False
 
-    outcome = far_side.perform(pickle.loads(order), ask)
+    outcome = far_side.perform(order, ask)
     return pickle.dumps((outcome, logs + checkpoint))

@@ -83,7 +83,7 @@ class _Process(Worker):
         how = f"exited with status {code}"
         if code and code < 0:
             how = f"was killed by signal {-code} ({signal.strsignal(-code)})"
-            if code == -signal.SIGKILL:
+            if sys.platform != "win32" and code == -signal.SIGKILL:
                 how += ", perhaps for lack of memory"
         return WorkerError(f"The worker process for {node_id} {how}.")
 
@@ -131,7 +131,7 @@ class Processes(Crew[_Process]):
         kwargs: Mapping[str, Any],
         supervisor: Supervisor,
     ) -> Any:
-        # Once for a mapped node: reading the environment costs as much as a small item.
+        # Once for a mapped node, as this costs as much as a small item.
         shared = supervisor.shared()
         if shared is None or self not in shared:
             self._look_around(supervisor.context().run_id)
@@ -151,7 +151,7 @@ class Processes(Crew[_Process]):
 
     def _look_around(self, run_id: str) -> None:
         try:
-            surroundings = os.getcwd(), dict(os.environ), list(sys.path)
+            surroundings = os.getcwd(), process_worker.environment(), list(sys.path)
         except FileNotFoundError:
             raise _unstarted("the current directory no longer exists") from None
         with self._lock:

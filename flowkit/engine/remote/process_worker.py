@@ -20,14 +20,11 @@ def serve(line: Connection, lifeline: Connection) -> None:
     """Takes orders until the line is closed. The lifeline closes only when the engine dies."""
     # It was started as a daemon so as not to be waited for, but nodes may have children.
     multiprocessing.current_process().daemon = False
-    if sys.platform == "win32":
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-    else:
-        _detach(line, lifeline)
+    _detach(line, lifeline)
     _die_with_engine(lifeline)
     with suppress(Exception):
         faulthandler.enable()
-    home, environment, message = os.getcwd(), dict(os.environ), b""
+    home, variables, encoded, message = os.getcwd(), dict(os.environ), environment(), b""
     exchange = far_side.exchange_over(line)
     with suppress(EOFError), line, lifeline:
         while True:
@@ -38,9 +35,14 @@ def serve(line: Connection, lifeline: Connection) -> None:
             # What one node changes must not reach the next.
             with suppress(OSError):  # The node has removed it.
                 os.chdir(home)
-            if os.environ != environment:
+            if environment() != encoded:
                 os.environ.clear()
-                os.environ.update(environment)
+                os.environ.update(variables)
+
+
+def environment() -> object:
+    """The variables as they are now, to compare. Decoding them would cost more than a call."""
+    return dict(getattr(os.environ, "_data", os.environ))
 
 
 def kill_family(pid: int) -> None:
@@ -64,6 +66,9 @@ def kill_family(pid: int) -> None:
 
 def _detach(*lines: Connection) -> None:
     """Leads a process group: one that can be killed whole, and that Ctrl-C does not reach."""
+    if sys.platform == "win32":
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        return
     os.setsid()
     # The engine blocked SIGINT for the start-up. Ignoring it drops one that came meanwhile.
     signal.signal(signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
