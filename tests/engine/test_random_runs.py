@@ -16,7 +16,7 @@ from tests.support.sequential import Story, predict
 
 # Waits so long that the real time which a call takes cannot change their order.
 VIRTUAL = {"call": (1e-4, 1e-3), "wait": (1e5, 1e8)}
-BRIEF = {"wait": (1e-6, 1e-3)}
+BRIEF = {"wait": (1e-6, 1e-3), "deadlines": False}
 PLACES = [{}, {"sync": False}, {"executor": "inline"}]
 
 
@@ -56,7 +56,7 @@ def assert_within_bounds(run, scenario):
         elif event.kind == "node-started":
             assert over.issuperset(step.upstream)
             # No event says when a poll gives up its slot.
-            if event.attempt and not (step.child or step.poll_every):
+            if event.attempt and not (step.is_child or step.poll_every):
                 calling.add(event.node_id)
         assert len(calling) <= scenario.concurrency
 

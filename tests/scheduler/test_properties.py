@@ -10,7 +10,7 @@ from flowkit.model.journal import Ended, Started, label
 from flowkit.scheduler.job import Abandon, CancelChild, CutShort, Expand, Wake
 from flowkit.scheduler.machine import Scheduler
 from tests.support.scenarios import ERRORS, dag_of, random_scenario
-from tests.support.sequential import Story, predict
+from tests.support.sequential import Story, ending_of, predict
 
 BATCHES, BATCH = 10, 200
 
@@ -80,7 +80,7 @@ class Simulation:
                 self.calling.discard(job)
             case CancelChild(job):
                 del self.due[job]
-                self.child_ends(job, self.steps[job.id].unwinds_in, "cancelled")
+                self.child_ends(job, "cancelled", self.steps[job.call.id].unwinds_in)
             case CutShort(after):
                 self.later("cut", after, scheduler.cut_short)
 
@@ -89,11 +89,11 @@ class Simulation:
         assert all(scheduler.jobs[up].status.ended for up in step.upstream)
         assert not scheduler.halted or step.setups is not None
         scheduler.started(job, self.now)
-        if step.child:
-            story = predict(step.child)
-            return self.child_ends(job, story.seconds, story.status)
-        act = step.scripts[job.id][self.calls[job.id]]
+        earlier = self.calls[job.id]
         self.calls[job.id] += 1
+        if step.is_child:
+            return self.child_ends(job, *ending_of(step, job.id, earlier))
+        act = step.scripts[job.id][earlier]
         self.calling.add(job)
         if act.outcome == "ok":
             return self.later(job, act.seconds, scheduler.returned, job, step.choice)
@@ -101,7 +101,7 @@ class Simulation:
             return self.later(job, act.seconds, scheduler.unsatisfied, job)
         return self.later(job, act.seconds, scheduler.raised, job, ERRORS[act.outcome](act.wait))
 
-    def child_ends(self, job, seconds, status):
+    def child_ends(self, job, status, seconds):
         def report(now):
             if (ended := RunStatus(status)).ok:
                 self.scheduler.noted(ended, now)
@@ -135,3 +135,14 @@ def test_the_scenarios_reach_every_status():
     stories = [predict(random_scenario(seed)) for seed in range(BATCH)]
     assert len({story.status for story in stories}) == 6
     assert len({status for story in stories for status in story.statuses.values()}) == 5
+
+
+def test_the_scenarios_retry_mapped_children_and_reach_the_deadlines_of_polls():
+    retried_items = deadlines = 0
+    for scenario in map(random_scenario, range(BATCH)):
+        story = predict(scenario)
+        for step in scenario.steps:
+            retried_items += step.nested and story.attempts[f"{step.id}[0]"] > 1
+            step.poll_timeout = None
+        deadlines += predict(scenario) != story
+    assert retried_items and deadlines

@@ -15,7 +15,7 @@ from flowkit import (
     Skip,
     TriggerRule,
     branch,
-    context,
+    dag,
     node,
 )
 
@@ -52,13 +52,20 @@ class Step:
     """`None` inherits the DAG's policy."""
     delay: float = 0
     poll_every: float | None = None
+    poll_timeout: float | None = None
     setups: list[str] | None = None
     choice: list[str] = field(default_factory=list)
     scripts: dict[str, list[Act]] = field(default_factory=dict)
     """For the node itself, or for each item."""
     child: "Scenario | None" = None
+    nested: bool = False
+    """Whether each call is made by a small child DAG, which the step retries and maps."""
     unwinds_in: float = 0
     """How long a child takes to end once it is cancelled."""
+
+    @property
+    def is_child(self):
+        return bool(self.child or self.nested)
 
 
 @dataclass
@@ -72,7 +79,9 @@ class Scenario:
     """`cancelled` or `timed-out`, and when."""
 
 
-def random_scenario(seed, *, call=(0.1, 10), wait=(0.1, 25), children=True, halts=True):
+def random_scenario(
+    seed, *, call=(0.1, 10), wait=(0.1, 25), children=True, halts=True, deadlines=True
+):
     """`call` and `wait` are the ranges of those durations. No two come out the same."""
     rng = random.Random(seed)
     trouble, density = rng.choice([0.1, 0.3, 0.6]), rng.uniform(0.5, 2.5)
@@ -80,7 +89,7 @@ def random_scenario(seed, *, call=(0.1, 10), wait=(0.1, 25), children=True, halt
     def script(step):
         acts = []
         for _ in range(4):
-            if step.poll_every and rng.random() < 0.5:
+            while step.poll_every and rng.random() < 0.5:
                 acts.append(Act("unready", rng.uniform(*call)))
             outcome = rng.choice([*ERRORS, "error"]) if rng.random() < trouble else "ok"
             acts.append(Act(outcome, rng.uniform(*call), rng.uniform(*wait)))
@@ -93,16 +102,21 @@ def random_scenario(seed, *, call=(0.1, 10), wait=(0.1, 25), children=True, halt
         step = Step(id, upstream, kind, str(rule), tolerated=rng.random() < 0.2)
         if rng.random() < 0.15:
             step.setups = rng.sample(upstream, rng.randint(0, len(upstream)))
+        step.unwinds_in = rng.uniform(0, 40)
         if kind == "child":
             step.child = random_scenario(
-                rng.random(), call=call, wait=wait, halts=False, children=0
+                rng.random(), call=call, wait=wait, halts=False, children=0, deadlines=deadlines
             )
-            step.unwinds_in = rng.uniform(0, 40)
             return step
-        step.unsafe = rng.random() < 0.1
+        step.nested = children and kind != "branch" and rng.random() < 0.15
+        step.unsafe = not step.nested and rng.random() < 0.1
         if not step.unsafe:
             step.attempts, step.delay = rng.choice([None, 1, 2, 3, 4]), rng.uniform(*wait)
-            step.poll_every = rng.uniform(*wait) if rng.random() < 0.15 else None
+        if not (step.unsafe or step.nested) and rng.random() < 0.2:
+            step.poll_every = rng.uniform(*wait)
+            # Items that start together would reach their deadlines in no certain order.
+            if deadlines and kind != "mapped" and rng.random() < 0.7:
+                step.poll_timeout = rng.uniform(*wait)
         items = [f"{id}[{item}]" for item in range(rng.randint(0, 4))]
         step.scripts = {name: script(step) for name in (items if kind == "mapped" else [id])}
         return step
@@ -134,8 +148,12 @@ def dag_of(scenario, options_for=lambda step: {}):
                 "trigger_rule": step.rule,
                 "continue_on_error": step.tolerated,
             }
+            if step.attempts:
+                options["retry"] = Retry(step.attempts, step.delay, max_delay=MAX_DELAY)
             if step.child:
                 made = dag_of(step.child, options_for).as_node(**options)
+            elif step.nested:
+                made = _child_of(step).as_node(**options)
             else:
                 made = _node_of(step, **options, **options_for(step))
             mapped = step.kind == "mapped"
@@ -146,24 +164,35 @@ def dag_of(scenario, options_for=lambda step: {}):
     return built
 
 
-def _node_of(step, *, sync=True, **options):
+def _actor(step):
+    """A function that does the next thing in the script of this node or item."""
     calls = Counter()
 
-    def act(x=None):
-        name = context().node_id
-        scripted = step.scripts[name][calls[name]]
-        calls[name] += 1
+    def act(x=step.id):
+        scripted = step.scripts[x][calls[x]]
+        calls[x] += 1
         if scripted.outcome in ERRORS:
             raise ERRORS[scripted.outcome](scripted.wait)
         return step.choice if scripted.outcome == "ok" else "unready"
 
-    async def act_later(x=None):
-        await asyncio.sleep(3600 if "timeout" in options else 0)
-        return act()
+    return act
 
-    if step.attempts:
-        options["retry"] = Retry(step.attempts, step.delay, max_delay=MAX_DELAY)
+
+def _node_of(step, *, sync=True, **options):
+    act = _actor(step)
+
+    async def act_later(x=step.id):
+        await asyncio.sleep(3600 if "timeout" in options else 0)
+        return act(x)
+
     if step.poll_every:
-        options["poll"] = Poll(until=lambda value: value != "unready", every=step.poll_every)
+        options["poll"] = Poll(lambda value: value != "unready", step.poll_every, step.poll_timeout)
     make = branch if step.kind == "branch" else node
     return make(act if sync else act_later, idempotent=not step.unsafe, **options)
+
+
+def _child_of(step):
+    """Its first node fails if it is run twice, as it would be if a retry did not resume."""
+    unprepared, act = set(step.scripts), node(_actor(step))
+    prepare = node(lambda x: unprepared.remove(x), id="prepare")
+    return dag(lambda x=step.id: prepare(x) >> act(x), id="nested")

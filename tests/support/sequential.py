@@ -3,6 +3,7 @@
 It shares no code with flowkit. After each happening it looks over every node again.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -35,6 +36,8 @@ class Work:
     calls: int = 0
     attempts: int = 0
     polling: bool = False
+    deadline: float = 0
+    """Of its polls."""
     exhausted: bool = False
 
     @property
@@ -44,6 +47,15 @@ class Work:
 
 def predict(scenario):
     return Model(scenario).story()
+
+
+def ending_of(step, name, calls):
+    """The status and the duration of the child run that comes after so many others."""
+    if step.child:
+        story = predict(step.child)
+        return story.status, story.seconds
+    act = step.scripts[name][calls]
+    return "completed" if act.outcome in ("ok", "skip") else "failed", act.seconds
 
 
 class Model:
@@ -85,10 +97,11 @@ class Model:
 
     def start_what_may(self):
         ready = self.all_work("ready")
-        for work in sorted(ready, key=lambda w: (not w.step.child, -self.path_length(w.step.id))):
-            busy = [other for other in self.all_work("calling") if not other.step.child]
-            if work.step.child:
-                seconds = predict(work.step.child).seconds
+        ready.sort(key=lambda work: (not work.step.is_child, -self.path_length(work.step.id)))
+        for work in ready:
+            busy = [other for other in self.all_work("calling") if not other.step.is_child]
+            if work.step.is_child:
+                seconds = ending_of(work.step, work.name, work.calls)[1]
             elif len(busy) < self.scenario.concurrency:
                 seconds = work.step.scripts[work.name][work.calls].seconds
             else:
@@ -96,6 +109,8 @@ class Model:
             if not work.polling:
                 work.attempts += 1
                 self.starts.append(work.name)
+                if work.deadline <= self.now:
+                    work.deadline = self.now + (work.step.poll_timeout or math.inf)
             work.state, work.until = "calling", self.now + seconds
 
     def next_happening(self):
@@ -111,10 +126,13 @@ class Model:
                 work.state = "cancelled"
             return None
         work = next(w for w in self.all_work("calling", "waiting") if w.until == self.now)
-        if work.state == "waiting":
-            work.state = "ready"
-            return None
-        return self.child_ended(work) if work.step.child else self.call_ended(work)
+        if work.state == "calling":
+            return self.child_ended(work) if work.step.is_child else self.call_ended(work)
+        if work.polling and work.deadline <= self.now:
+            work.polling = False
+            return self.attempt_failed(work)
+        work.state = "ready"
+        return None
 
     def halt(self):
         if self.halted:
@@ -123,38 +141,45 @@ class Model:
         for work in self.all_work("ready", "calling", "waiting"):
             if work.step.setups is not None:
                 continue
-            if work.step.child and work.state == "calling":
+            if work.step.is_child and work.state == "calling":
                 work.until = self.now + work.step.unwinds_in
             else:
                 work.state = "cancelled"
 
     def child_ended(self, work):
-        status = predict(work.step.child).status
+        status = ending_of(work.step, work.name, work.calls)[0]
+        work.calls += 1
         if self.halted and work.step.setups is None:
             work.state = "cancelled"
         elif status.startswith("completed"):
             work.state = "completed"
             self.marks.add(status)
         else:
-            work.state, work.exhausted = "failed", status == "exhausted"
+            self.attempt_failed(work)
+            work.exhausted |= status == "exhausted"
 
     def call_ended(self, work):
         step = work.step
         act = step.scripts[work.name][work.calls]
         work.calls += 1
         work.polling = act.outcome == "unready"
-        policy = step if step.attempts else self.scenario
         if act.outcome in ("ok", "skip"):
             work.state = "completed" if act.outcome == "ok" else "skipped"
         elif work.polling:
-            work.state, work.until = "waiting", self.now + step.poll_every
-        elif work.attempts == policy.attempts:
-            work.state, work.exhausted = "failed", policy.attempts > 1
-        elif step.unsafe or act.outcome in ("fatal", "much later"):
+            wake = min(self.now + step.poll_every, max(self.now, work.deadline))
+            work.state, work.until = "waiting", wake
+        else:
+            final = step.unsafe or act.outcome in ("fatal", "much later")
+            self.attempt_failed(work, final, act.wait if act.outcome == "later" else 0)
+
+    def attempt_failed(self, work, final=False, least_wait=0):
+        policy = work.step if work.step.attempts or work.step.is_child else self.scenario
+        if work.attempts == (policy.attempts or 1):
+            work.state, work.exhausted = "failed", work.attempts > 1
+        elif final:
             work.state = "failed"
         else:
-            wait = max(policy.delay, act.wait if act.outcome == "later" else 0)
-            work.state, work.until = "waiting", self.now + wait
+            work.state, work.until = "waiting", self.now + max(policy.delay, least_wait)
 
     def settle(self):
         """Ends the nodes whose work has ended, then decides on those that they free."""
