@@ -3,12 +3,13 @@
 import copyreg
 import dataclasses
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import date, time, timedelta, tzinfo
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
 from hashlib import blake2b
+from itertools import chain
 from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -20,6 +21,12 @@ LITERALS = frozenset({type(None), bool, int, float, complex, str, range})
 SPELLED = (str, int, float, date, time, timedelta, Decimal, Fraction, UUID, PurePath)
 """Immutable types whose text says all about a value."""
 NAMED = (type, FunctionType, BuiltinFunctionType, ModuleType)
+_flattened = chain.from_iterable
+_TEXT = frozenset({str})
+_SEQUENCES = (list, tuple)
+_MAX_DEPTH = 100_000
+"""Only an object that makes new parts without end is this deep."""
+_MAX_SETS = 2
 
 StandIn = Callable[[Any], Any]
 """Gives the data that stands for an object which is not plain data."""
@@ -46,17 +53,32 @@ def digest_and_code(value: Any) -> tuple[str, list[Any]]:
     return digest_with(value, stand_in), code
 
 
-def digest_with(value: Any, stand_in: StandIn) -> str:
-    parts: list[str] = []
-    try:
-        _spell(value, parts.append, stand_in)
-    except RecursionError:
-        # How far it got depends on the caller's stack, but the beginning does not.
-        del parts[_BEGINNING:]
-    return hashed("\0".join(parts))
-
-
-_BEGINNING = 200
+def digest_with(value: Any, stand_in: StandIn, within_sets: int = 0) -> str:
+    words: list[str] = []
+    stack: list[tuple[Any, Iterator[Any]]] = [(None, iter((value,)))]
+    # The containers that are being spelled and, from the first cycle on, all that have been.
+    known: dict[int, tuple[int, Any]] = {}
+    cyclic = False
+    write = words.append
+    while 0 < len(stack) < _MAX_DEPTH:
+        for part in stack[-1][1]:
+            kind = type(part)
+            if kind is str:
+                write(f"{len(part)}'{part}")
+            elif kind in LITERALS:
+                write(hex(part) if kind is int else repr(part))
+            elif id(part) in known:
+                write(f"again {known[id(part)][0]}")
+                cyclic = True
+            elif inner := _spell(part, write, stand_in, within_sets):
+                known[id(part)] = len(known), part
+                stack.append((part, iter(inner)))
+                break
+        else:
+            spelled = stack.pop()[0]
+            if stack and not cyclic:
+                del known[id(spelled)]
+    return hashed("\0".join(words))
 
 
 def hashed(data: str | bytes | bytearray) -> str:
@@ -64,28 +86,23 @@ def hashed(data: str | bytes | bytearray) -> str:
     return blake2b(encoded, digest_size=12).hexdigest()
 
 
-def _spell(value: Any, write: Callable[[str], None], stand_in: StandIn) -> None:
+def _spell(
+    value: Any, write: Callable[[str], None], stand_in: StandIn, within_sets: int
+) -> Iterable[Any]:
+    """Writes what kind of value this is, and returns its parts."""
     kind = type(value)
-    if kind is str:
-        write(f"{len(value)}'{value}")
-    elif kind in LITERALS:
-        write(hex(value) if kind is int else repr(value))
-    elif kind is Ref:
-        write(f"ref {value.node}")
-        _spell(value.path, write, stand_in)
-    elif isinstance(value, dict):
+    if isinstance(value, dict):
         write(f"dict {len(value)}")
-        plain = all(type(key) is str for key in value)
-        for key in sorted(value) if plain else sorted(value, key=digest):
-            _spell(key, write, stand_in)
-            _spell(value[key], write, stand_in)
-    elif isinstance(value, list | tuple):
+        order = None if _TEXT.issuperset(map(type, value)) else _key_digest
+        return _flattened(sorted(value.items(), key=order))
+    if isinstance(value, _SEQUENCES):
         write(f"{'list' if isinstance(value, list) else 'tuple'} {len(value)}")
-        for element in value:
-            _spell(element, write, stand_in)
-    elif isinstance(value, set | frozenset):
-        opaque = not isinstance(getattr(stand_in, "__self__", None), States)
-        write(f"set {sorted(digest(element, opaque=opaque) for element in value)}")
+        return iter(value)
+    if kind is Ref:
+        write(f"ref {value.node}")
+        return [value.path]
+    if isinstance(value, set | frozenset):
+        write(f"set {_members(value, stand_in, within_sets)}")
     elif isinstance(value, bytes | bytearray):
         write(f"bytes {hashed(value)}")
     elif hasattr(kind, "get_secret_value"):
@@ -95,7 +112,23 @@ def _spell(value: Any, write: Callable[[str], None], stand_in: StandIn) -> None:
     elif isinstance(value, (*SPELLED, tzinfo)):
         write(f"{kind.__name__} {value}")
     else:
-        _spell(_content(value, stand_in), write, stand_in)
+        return [_content(value, stand_in)]
+    return ()
+
+
+def _key_digest(item: tuple[Any, Any]) -> str:
+    return digest(item[0])
+
+
+def _members(members: Collection[Any], stand_in: StandIn, within_sets: int) -> object:
+    """Each is digested alone, since they have no order. So a cycle through them is cut by depth."""
+    if within_sets == _MAX_SETS:
+        return len(members)
+    opaque = not isinstance(getattr(stand_in, "__self__", None), States)
+    return sorted(
+        digest_with(member, _name_of if opaque else States().of, within_sets + 1)
+        for member in members
+    )
 
 
 def _content(value: Any, stand_in: StandIn) -> Any:
@@ -107,7 +140,7 @@ def _content(value: Any, stand_in: StandIn) -> Any:
     if (fields := fields_of(value)) is not None:
         return kind.__name__, fields
     if kind.__module__ == "numpy" and getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
-        return value.item()
+        return str(value) if type(item := value.item()) is kind else item
     return stand_in(value)
 
 
