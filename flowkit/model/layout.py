@@ -11,6 +11,7 @@ import networkx as nx
 
 Upstreams = Mapping[str, Sequence[str]]
 _SMALL = 64
+_NO_DATA: dict[str, Any] = {}
 
 
 class _Bare(nx.DiGraph):  # type: ignore[type-arg]
@@ -27,6 +28,8 @@ class Layout:
         self.order: list[str] = list(chain.from_iterable(layers))
         self.width = max(map(len, layers), default=0)
         self.successors: dict[str, Collection[str]] = dict(self.digraph.adjacency())
+        depth = {node: depth for depth, layer in enumerate(layers) for node in layer}
+        self._deepest_first = sorted(upstreams, key=depth.__getitem__, reverse=True)
 
     @cached_property
     def position(self) -> dict[str, int]:
@@ -47,7 +50,8 @@ class Layout:
                 if remaining[successor] > longest:
                     longest = remaining[successor]
             remaining[node] = longest + seconds.get(node, average)
-        return sorted(self.successors, key=remaining.__getitem__, reverse=True)
+        # Of equals the deepest goes first, since it lies on the longest path from end to end.
+        return sorted(self._deepest_first, key=remaining.__getitem__, reverse=True)
 
 
 def layout_of(upstreams: Upstreams) -> Layout:
@@ -76,5 +80,5 @@ def cycles(upstreams: Upstreams) -> Iterator[list[str]]:
 def _digraph(upstreams: Upstreams) -> nx.DiGraph[str]:
     digraph: nx.DiGraph[str] = _Bare()
     digraph.add_nodes_from(upstreams)
-    digraph.add_edges_from([(up, node) for node, ups in upstreams.items() for up in ups])
+    digraph.add_edges_from((up, node, _NO_DATA) for node, ups in upstreams.items() for up in ups)
     return digraph

@@ -197,7 +197,7 @@ def test_the_node_with_the_longest_remaining_path_starts_first():
         gives("lone")()
         gives("short") >> [gives("x"), gives("y"), gives("z")]
         gives("long") >> gives("middle") >> gives("end")
-    assert starts(d.run()) == ["long", "short", "middle", "lone", "x", "y", "z", "end"]
+    assert starts(d.run()) == ["long", "middle", "short", "end", "x", "y", "z", "lone"]
 
 
 def test_a_failure_blocks_its_descendants_and_independent_nodes_go_on():
