@@ -12,6 +12,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 PEERS = ["apache-hamilton", "dagster", "dask", "dbos", "prefect"]
+TOOLS = ["ipykernel", "opentelemetry-sdk"]
 TOPICS = [
     "graphs",
     "small",
@@ -22,6 +23,7 @@ TOPICS = [
     "executors",
     "serving",
     "pictures",
+    "commands",
     "growth",
 ]
 
@@ -31,7 +33,8 @@ def environment():
     python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
     venv.create(folder, with_pip=True)
     project = f"{HERE.parent}[dask,otel,postgres]"
-    subprocess.run([python, "-m", "pip", "install", "-q", "-e", project, *PEERS], check=True)
+    install = ["pip", "install", "-q", "-e", project, *PEERS, *TOOLS]
+    subprocess.run([python, "-m", *install], check=True)
     return python
 
 

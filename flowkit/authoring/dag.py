@@ -188,13 +188,13 @@ class DAG(Scheduled, DagPictures, Wirable):
         return self._signature.bind(args, kwargs, {})
 
     def rebind(self, bound: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-        names = self.parameters.positional + self.parameters.keyword_only
+        names = self._signature.names
         kept = {k: v for k, v in bound.items() if k in names or self.parameters.var_kwargs}
         return self._signature.bind((), changes, kept)
 
     def trace(self, params: Mapping[str, Any]) -> Graph:
         body = self.body
-        graph = Trace.of(self.id, lambda: body(**params)) if body else self._fixed
+        graph = Trace.of(self.id, body, params) if body else self._fixed
         if graph is None:
             raise DefinitionError(f"{self.id} is not built yet. Run it after its `with` block.")
         for edit in self.edits:

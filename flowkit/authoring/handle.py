@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
 
 from flowkit.authoring.wiring import Wirable, current_trace
+from flowkit.model.arguments import Ref
 from flowkit.model.context import current_attempt
 from flowkit.model.errors import DefinitionError
 from flowkit.model.graph import Call
@@ -51,23 +52,24 @@ _IN_A_NODE = "Pass it to a node, and do that there"
 class Handle(Wirable, Generic[R_co], _Anything):  # type: ignore[misc]
     """What calling a node gives inside a DAG. Pass it to other nodes, or wire it with `>>`."""
 
-    __slots__ = ("_call", "_path", "_trace")
+    __slots__ = ("_call", "_ref", "_trace")
 
-    def __init__(self, trace: Trace, call: Call, path: tuple[Any, ...] = ()) -> None:
+    def __init__(self, trace: Trace, call: Call, ref: Ref) -> None:
         self._trace = trace
         self._call = call
-        self._path = path
+        self._ref = ref
+        """The keys in its path may still be handles."""
 
     @property
     def node_id(self) -> str:
         return self._call.id
 
     def __repr__(self) -> str:
-        return f"<Handle {self.node_id}{''.join(f'[{key!r}]' for key in self._path)}>"
+        return f"<Handle {self.node_id}{''.join(f'[{key!r}]' for key in self._ref.path)}>"
 
     def __getitem__(self, key: Any) -> Handle[Any]:
         """A handle to that part of the value."""
-        return Handle(self._trace, self._call, (*self._path, key))
+        return Handle(self._trace, self._call, Ref(self.node_id, (*self._ref.path, key)))
 
     def as_teardown(self, setups: Any = ()) -> Self:
         """Runs this node after its upstreams whenever its setups completed.

@@ -170,7 +170,7 @@ class _Alone(Pipeline):
         return launch.order_run(self, header, running.caller_context())
 
     def trace(self, params: Mapping[str, Any]) -> Graph:
-        return Trace.of(self.id, self._call)
+        return Trace.of(self.id, self._call, {})
 
 
 class _Decorator(Protocol):

@@ -20,6 +20,7 @@ class Signature:
         self._name = name
         self._body = body
         self.parameters = Parameters.of(body) if body else Parameters((), (), {})
+        self.names = self.parameters.positional + self.parameters.keyword_only
         if self.parameters.var_args or self.parameters.positional_only:
             raise DefinitionError(
                 f"{name}: a DAG's parameters are kept by name, so it takes no *args and no "
@@ -30,6 +31,8 @@ class Signature:
         self, args: Sequence[Any], kwargs: Mapping[str, Any], bound: Mapping[str, Any]
     ) -> dict[str, Any]:
         """Parameters in `bound` were converted before, and are not converted again."""
+        if not (self.names or args or kwargs or bound):
+            return {}
         parameters = self.parameters
         try:
             missing = parameters.unbound(len(args), [*kwargs, *bound])
@@ -38,8 +41,7 @@ class Signature:
         if missing:
             raise ParamError(f"{self._name} needs {' and '.join(map(repr, missing))}.")
         given = {**dict(zip(parameters.positional, args, strict=False)), **kwargs}
-        params = dict.fromkeys(parameters.positional + parameters.keyword_only)
-        params |= {**parameters.defaults, **bound, **given}
+        params = {**dict.fromkeys(self.names), **parameters.defaults, **bound, **given}
         problems: list[str] = []
         for name, adapter in self._adapters.items():
             if name in given:
@@ -55,10 +57,9 @@ class Signature:
     @cached_property
     def _adapters(self) -> dict[str, TypeAdapter[Any]]:
         body = inspect.unwrap(self._body) if self._body else None
-        names = self.parameters.positional + self.parameters.keyword_only
         adapters = {}
         for name, annotation in getattr(body, "__annotations__", {}).items():
-            if name in names and (adapter := _adapter(annotation, body)):
+            if name in self.names and (adapter := _adapter(annotation, body)):
                 adapters[name] = adapter
         return adapters
 

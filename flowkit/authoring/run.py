@@ -7,6 +7,7 @@ import time
 from datetime import timedelta
 from typing import Any, Self
 
+from flowkit.authoring.handle import Handle
 from flowkit.authoring.showing import RunPictures
 from flowkit.engine import resume
 from flowkit.engine.execution import Execution
@@ -38,7 +39,7 @@ class Run(RunPictures, RunRecord):
             what = f"several nodes ({', '.join(found[:10])}); give an id" if found else "no node"
             raise NoValue(f"In this run of {self.dag_id}, {key!r} is {what}.")
         value = super().__getitem__(found[0])
-        for part in getattr(key, "_path", ()):
+        for part in key._ref.path if isinstance(key, Handle) else ():
             value = value[part]
         return value
 

@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context as Variables
 from contextvars import copy_context
+from functools import partial
 
 from flowkit.authoring.run import Run
 from flowkit.authoring.showing import show_progress
@@ -87,11 +88,11 @@ async def arun(make_order: Callable[[], Order], *, blocks: bool) -> Run:
     try:
         with show_progress(execution):
             execution.begin(here=True)
-            await _ended(execution, host)
+            await _ended(execution, loop)
     except asyncio.CancelledError:
         execution.driver.stop(RunStatus.CANCELLED)
         try:
-            await _ended(execution, host)
+            await _ended(execution, loop)
         except asyncio.CancelledError:
             execution.driver.cut_short()
         raise
@@ -109,25 +110,26 @@ def result(ended: Run) -> Run:
     raise run_failed(ended)
 
 
-def _ended(execution: Execution, host: Host) -> asyncio.Future[None]:
-    future: asyncio.Future[None] = host.loop().create_future()
-
-    def resolve() -> None:
-        if not future.done():
-            future.set_result(None)
-
-    def tell() -> None:
-        with suppress(RuntimeError):  # The loop is closed.
-            host.on_loop(resolve)
-
-    def breathe() -> None:
-        if not future.done():
-            host.loop().call_later(_BREATH_SECONDS, breathe)
-
+def _ended(execution: Execution, loop: asyncio.AbstractEventLoop) -> asyncio.Future[None]:
+    future: asyncio.Future[None] = loop.create_future()
     if "ipykernel" in sys.modules:
-        breathe()  # Its interrupt does not wake an idle loop.
-    execution.when_done(tell)
+        _breathe(future)
+    execution.when_done(partial(_resolve, future))
     return future
+
+
+def _resolve(future: asyncio.Future[None]) -> None:
+    if asyncio._get_running_loop() is not (loop := future.get_loop()):
+        with suppress(RuntimeError):  # The loop is closed.
+            loop.call_soon_threadsafe(_resolve, future)
+    elif not future.done():
+        future.set_result(None)
+
+
+def _breathe(future: asyncio.Future[None]) -> None:
+    """A notebook's interrupt does not wake an idle loop."""
+    if not future.done():
+        future.get_loop().call_later(_BREATH_SECONDS, _breathe, future)
 
 
 def _cancel_opened(opening: Future[Execution]) -> None:

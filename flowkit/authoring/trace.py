@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import Token
 from typing import Any
 
@@ -23,6 +23,7 @@ from flowkit.model.task import Task
 
 _CONTAINERS = (list, tuple, dict)
 _SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
+_NO_KEYWORDS: dict[str, Any] = {}
 _SHOWN = 20
 
 
@@ -39,17 +40,17 @@ class Trace:
         self._repeats: dict[str, int] = {}
         self._groups: list[Group] = []
         self._prefix = ""
-        self._paused = False
+        self._pause: AbstractContextManager[None] | None = None
         self._users_code: object = None
         self._token: Token[Trace | None] | None = None
         self._plain: dict[int, tuple[Any, int]] = {}
 
     @classmethod
-    def of(cls, dag_id: str, body: Callable[[], Any]) -> Graph:
+    def of(cls, dag_id: str, body: Callable[..., Any], params: Mapping[str, Any]) -> Graph:
         trace = cls(dag_id)
         trace.open()
         try:
-            return trace.finish(body())
+            return trace.finish(body(**params))
         finally:
             trace.close()
 
@@ -60,7 +61,8 @@ class Trace:
         assert self._token is not None
         current_trace.reset(self._token)
         self._token = None
-        collector.resume(self._paused)
+        if self._pause:
+            self._pause.__exit__(None, None, None)
         # Handles point back here, and a cycle would keep the arguments in memory.
         self._bare.clear()
 
@@ -72,29 +74,36 @@ class Trace:
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> Handle[Any]:
-        """Adds a call. `origin` is the object that the user called."""
+        """Adds a call. `origin` is the object that the user called; `kwargs` is taken over."""
         name = self._prefix + (id or task.name)
         if name in self.calls:
             name = self._another(name, explicit=id is not None)
         if len(self.calls) == collector.LARGE and self._token:
-            self._paused = collector.pause()
+            self._pause = collector.paused(len(self.calls))
+            self._pause.__enter__()
         upstream: list[str] = []
         templates = []
         for value in args:
             templates.append(self.template(value, upstream))
-        if kwargs:
-            kwargs = self._within(kwargs, upstream)
+        for key in kwargs:
+            kwargs[key] = self.template(kwargs[key], upstream)
         if len(upstream) > 1 and len(set(upstream)) < len(upstream):
             upstream = list(dict.fromkeys(upstream))
         frame = sys._getframe(2)
-        if frame.f_code is not self._users_code:
+        if (code := frame.f_code) is not self._users_code:
             frame = user_frame(frame)
-            self._users_code = frame.f_code
-        call = Call(
-            name, task, tuple(templates), kwargs, upstream, origin, frame.f_code, frame.f_lasti
+            code = self._users_code = frame.f_code
+        call = self.calls[name] = Call(
+            name,
+            task,
+            tuple(templates),
+            kwargs or _NO_KEYWORDS,
+            upstream,
+            origin,
+            code,
+            frame.f_lasti,
         )
-        self.calls[name] = call
-        handle: Handle[Any] = Handle(self, call)
+        handle: Handle[Any] = Handle(self, call, Ref(name))
         if self._groups:
             for group in self._groups:
                 group.members.append(handle)
@@ -116,7 +125,7 @@ class Trace:
     def wire(self, source: Handle[Any], target: Handle[Any], *, feeds: bool) -> None:
         if not (self._is_own(source) and self._is_own(target)):
             return
-        call, node = target._call, source._call.id
+        call, node = target._call, source._ref.node
         wired = self._wired.get(call)
         if wired is None:
             wired = self._wired[call] = dict.fromkeys(call.upstream)
@@ -154,8 +163,9 @@ class Trace:
         if type(value) is Handle:
             if value._trace is not self and not self._is_own(value):
                 return None
-            upstream.append(value._call.id)
-            return Ref(value._call.id, value._path and self._within(value._path, upstream))
+            ref = value._ref
+            upstream.append(ref.node)
+            return Ref(ref.node, self._within(ref.path, upstream)) if ref.path else ref
         if isinstance(value, _CONTAINERS) and self._holds(value, Handle):
             return Nested(self._within(value, upstream))
         return value

@@ -21,15 +21,24 @@ OVERLAP_SECONDS = 10.0
 class _Lane:
     """The jobs that need the same gates and can wait equally long."""
 
-    def __init__(self, admission: Admission, gates: list[Gate], ceiling: float) -> None:
-        self.admission = admission
+    def __init__(self, driver: Driver, gates: list[Gate], ceiling: float) -> None:
+        self.driver = driver
         self.gates = gates
         self.counting = [gate for gate in gates if gate.counts]
         self.ceiling = ceiling
         self.crowded = False
 
     def __call__(self) -> None:
-        self.admission.driver.post(self.admission.reopen, self)
+        self.driver.post(self._reopen)
+
+    def _reopen(self, now: float) -> None:
+        self.driver.scheduler.ready.reopen(self)
+        self.driver.after_step.append(self._pass_on)
+
+    def _pass_on(self) -> None:
+        """Offers the room that this run was woken for, and did not use, to the next waiter."""
+        for gate in self.gates:
+            gate.poke()
 
 
 class Admission:
@@ -40,7 +49,6 @@ class Admission:
         self.overlaps: dict[Job, Timer] = {}
         self._lanes: dict[Hashable, _Lane] = {}
         self._by_task: dict[Task, _Lane] = {}
-        self._woken: list[_Lane] = []
 
     def admit(self, job: Job, now: float) -> Sequence[Gate] | None:
         """The gates now taken for this job, or `None` if it has been set aside or refused."""
@@ -66,16 +74,6 @@ class Admission:
             lane.crowded = scheduler.ready.reopen(lane)
         return gates
 
-    def reopen(self, lane: _Lane, now: float) -> None:
-        self.driver.scheduler.ready.reopen(lane)
-        self._woken.append(lane)
-
-    def pass_on(self) -> None:
-        """Offers the room that this run was woken for, and did not use, to the next waiter."""
-        while self._woken:
-            for gate in self._woken.pop().gates:
-                gate.poke()
-
     def close(self) -> None:
         for lane in self._lanes.values():
             for gate in lane.gates:
@@ -94,7 +92,7 @@ class Admission:
         ceiling = task.policy(driver.pipeline.retry).max_delay
         if (limits, ceiling) not in self._lanes:
             gates = [gate_of(limit, driver.clock) for limit in dict.fromkeys(limits)]
-            self._lanes[limits, ceiling] = _Lane(self, gates, ceiling)
+            self._lanes[limits, ceiling] = _Lane(driver, gates, ceiling)
         lane = self._by_task[task] = self._lanes[limits, ceiling]
         return lane
 

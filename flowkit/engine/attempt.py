@@ -18,7 +18,6 @@ from flowkit.model.context import Context, current_attempt
 from flowkit.model.errors import NodeTimeout
 from flowkit.model.runner import Runner
 from flowkit.model.status import CANCELLED, RunStatus
-from flowkit.model.values import Page
 from flowkit.scheduler.job import Job
 from flowkit.scheduler.machine import poll_timeout
 
@@ -32,23 +31,9 @@ class Attempt:
     """Reports to its driver exactly once, even if it is stopped before it starts."""
 
     __slots__ = (
-        "__dict__",
-        "driver",
-        "gates",
-        "job",
-        "number",
-        "runner",
-        "stopped",
-        "timer",
-        "view",
-    )
-
-    began = False
-    _task: asyncio.Task[None] | None = None
-    _on_loop = False
-    _heirs: list[Attempt] | None = None
-    """Open while its task is between two pages."""
-    _stop: Callable[[], object] | None = None
+        "_awaitable", "_began", "_stop", "_task", "driver", "gates", "job", "number", "runner",
+        "stopped", "timer", "view",
+    )  # fmt: skip
 
     def __init__(self, driver: Driver, job: Job) -> None:
         self.driver = driver
@@ -60,6 +45,11 @@ class Attempt:
         self.timer: Timer | None = None
         self.view: Context | None = None
         """Its `context()`, once asked for."""
+        self._began = False
+        self._stop: Callable[[], object] | None = None
+        self._task: asyncio.Task[Any] | None = None
+        self._awaitable: Any = None
+        """What a sync function returned, if that needs the loop."""
 
     def context(self) -> Context:
         if self.view is None:
@@ -75,8 +65,8 @@ class Attempt:
 
     def stamp(self) -> None:
         """Counts this start against its rate limits, once."""
-        if not self.began:
-            self.began = True
+        if not self._began:
+            self._began = True
             for gate in self.gates:
                 gate.began()
 
@@ -98,7 +88,9 @@ class Attempt:
         if task := self._task:
             with suppress(RuntimeError):  # The caller's loop is closed, and the task with it.
                 task.get_loop().call_soon_threadsafe(self._cancel)
-        return self.runner.kills if self.runner else bool(task or self.job.task.is_async)
+        if self.runner:
+            return self.runner.kills
+        return self.job.task.is_async or self._awaitable is not None
 
     def cancel_child(self) -> None:
         """Cancels the child run, for an attempt that has one."""
@@ -118,16 +110,27 @@ class Attempt:
         finally:
             self.driver.summon()
 
-    def spawn(self, awaitable: Any = None) -> None:
-        """Starts an async node. This must be called on the loop."""
-        last = current_attempt.get()
-        if type(last) is Attempt and last._heirs is not None and last.job is self.job:
-            # The next page of a node needs no task of its own, nor a turn of the loop.
-            self._task = asyncio.current_task()
-            last._heirs.append(self)
-        else:
-            loop, context = self.driver.host.loop(), self.driver.context.copy()
-            self._task = loop.create_task(self._await(awaitable), context=context)
+    async def run_on(self, task: asyncio.Task[Any]) -> None:
+        """Runs an async node on this task, which then drains the inbox."""
+        current_attempt.set(self)
+        self._task, driver = task, self.driver
+        try:
+            if driver.wrappers and self._awaitable is None:
+                with self._wrapped():
+                    value = await self._async_value()
+            else:
+                value = await self._async_value()
+            if driver.keeper.lease:
+                # Saving and committing would block the loop.
+                driver.launches.append(partial(driver.context.copy().run, self._settle, value))
+            else:
+                driver.inbox.append(outcome_of(self, value))
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError) and task.cancelling() and not self.stopped:
+                # Someone is cancelling all tasks: the caller's loop is shutting down.
+                driver.stop(RunStatus.CANCELLED)
+            self._raised(error)
+        self._task = None
 
     def arguments(self) -> inputs.Arguments:
         job, driver = self.job, self.driver
@@ -156,6 +159,9 @@ class Attempt:
     def report(self, event: Callable[..., object], *args: Any) -> None:
         self.driver.inbox.append((self, event, args))
 
+    def failed(self, error: BaseException) -> None:
+        self.report(self.driver.scheduler.raised, self.job, error)
+
     def _call(self) -> None:
         current_attempt.set(self)
         try:
@@ -166,7 +172,8 @@ class Attempt:
                 value = self._value()
             if type(value) in _NEED_A_LOOP:
                 # A sync decorator around an async function.
-                self.driver.host.on_loop(partial(self.spawn, value))
+                self._awaitable = value
+                self.driver.tasks.start([self])
             else:
                 self.driver.inbox.append(outcome_of(self, value))
         except BaseException as error:
@@ -190,43 +197,8 @@ class Attempt:
             values.append(value)
         return values
 
-    async def _await(self, awaitable: Any) -> None:
-        attempt, driver = self, self.driver
-        while True:
-            current_attempt.set(attempt)
-            attempt._on_loop = True
-            heirs: list[Attempt] = []
-            try:
-                if driver.wrappers and awaitable is None:
-                    with attempt._wrapped():
-                        value = await attempt._async_value(None)
-                else:
-                    value = await attempt._async_value(awaitable)
-                if driver.keeper.lease:
-                    # Saving and committing would block the loop.
-                    driver.launches.append(
-                        partial(driver.context.copy().run, attempt._settle, value)
-                    )
-                else:
-                    driver.inbox.append(outcome_of(attempt, value))
-                    attempt._heirs = heirs if type(value) is Page else None
-            except BaseException as error:
-                attempt._raised_on_loop(error)
-            attempt._task = None
-            driver.attend()
-            attempt._heirs = None
-            if not heirs:
-                return
-            attempt, awaitable = heirs[0], None
-
-    def _raised_on_loop(self, error: BaseException) -> None:
-        cancelled = isinstance(error, asyncio.CancelledError) and not self.stopped
-        if cancelled and self._task and self._task.cancelling():
-            # Someone is cancelling all tasks: the caller's loop is shutting down.
-            self.driver.stop(RunStatus.CANCELLED)
-        self._raised(error)
-
-    async def _async_value(self, awaitable: Any) -> Any:
+    async def _async_value(self) -> Any:
+        awaitable = self._awaitable
         if self.stopped:
             return awaitable.close() if type(awaitable) is CoroutineType else None
         if awaitable is None:
@@ -239,8 +211,7 @@ class Attempt:
         return self._collect(value) if type(value) is GeneratorType else value
 
     def _cancel(self) -> None:
-        # A task cancelled before its first step would never report.
-        if self._task and self._on_loop:
+        if self._task:  # Else it has ended, and the task may be another attempt's.
             self._task.cancel()
 
     def _wrapped(self) -> ExitStack:
@@ -260,7 +231,7 @@ class Attempt:
         interrupted = isinstance(error, KeyboardInterrupt) and not self.runner
         if interrupted:
             self.driver.stop(RunStatus.CANCELLED)
-        self.report(self.driver.scheduler.raised, self.job, error)
+        self.failed(error)
         if interrupted and self.driver.executor_of(self.job.task) == "inline":
             raise error
 

@@ -63,7 +63,7 @@ class ChildAttempt(Attempt):
             after_run = letters.deliver if order.pipeline.on_failure else None
             child = Execution(order, self.driver.host, ChildAttempt, after_run)
         except BaseException as error:
-            return self._failed(error)
+            return self.failed(error)
         driver, ancestry = self.driver, _ancestry.get()
         if ancestry and ancestry.dag_ids.count(order.pipeline.id) > _WIDE_RECURSION:
             # Depth first from here, or a DAG that calls itself twice would fill memory long
@@ -117,9 +117,6 @@ class ChildAttempt(Attempt):
             )
         _ancestry.set(_Ancestry((*above.dag_ids, pipeline.id), above.too_deep))
 
-    def _failed(self, error: BaseException) -> None:
-        self.report(self.driver.scheduler.raised, self.job, error)
-
     def _child_ended(self, child: Execution) -> None:
         # On a worker, since saving the output may block and this may be the loop.
         self.driver.launches.append(lambda: self._report_child(child))
@@ -128,7 +125,7 @@ class ChildAttempt(Attempt):
     def _report_child(self, child: Execution) -> None:
         driver, status = self.driver, child.driver.header.status
         if not status.ok:
-            return self._failed(run_failed(RunRecord(child.journal)))
+            return self.failed(run_failed(RunRecord(child.journal)))
         value = child.journal.result
         output = refs_in(child.journal.graph.output)
         if any(is_withheld(child.driver.scheduler.kept(ref.node)) for ref in output):

@@ -15,10 +15,12 @@ from flowkit.engine.clock import Timer, current_clock
 from flowkit.engine.host import Host
 from flowkit.engine.journal import LiveJournal
 from flowkit.engine.keeper import Keeper
+from flowkit.engine.limits import may_hold_back
 from flowkit.engine.listeners import Listeners
 from flowkit.engine.mailroom import Mailroom
 from flowkit.engine.mapping import expand
 from flowkit.engine.stragglers import Stragglers
+from flowkit.engine.tasks import Tasks
 from flowkit.model.arguments import fill
 from flowkit.model.failure import ErrorRecord
 from flowkit.model.journal import RunEnded, RunStarted
@@ -62,6 +64,7 @@ class Driver(Mailroom):
         self.journal = journal
         self.header = header = journal.header()
         self.host = host
+        self.tasks = Tasks(host)
         self.context = context
         self.keeper = Keeper(journal.log, save=save)
         self.admission: Admission | None = None
@@ -78,7 +81,8 @@ class Driver(Mailroom):
             pasts=pasts,
         )
         self.active: dict[Job, Attempt] = {}
-        self.after_commit: list[Callable[[], object]] = []
+        self.after_step: list[Callable[[], object]] = []
+        """Called at the end of this step, when all that it recorded is committed."""
         self.listeners = Listeners(self) if pipeline.on_event else None
         self.wrappers = self.listeners.wrappers if self.listeners else ()
         self.stragglers = Stragglers.of(header.id, header.replay_of, make=False)
@@ -179,10 +183,8 @@ class Driver(Mailroom):
             self.error = self.error or ErrorRecord.of(error)
             if not self.over:
                 self._finish(now)
-        if self.admission:
-            self.admission.pass_on()
-        while self.after_commit:
-            self.after_commit.pop()()
+        while self.after_step:
+            self.after_step.pop()()
 
     def _advance(self, now: float) -> None:
         scheduler, keeper = self.scheduler, self.keeper
@@ -201,15 +203,16 @@ class Driver(Mailroom):
             self._advance(now)
         elif self.listeners:
             self.listeners.announce(len(self.journal.log))
-        for attempt in starting:
-            self._launch(attempt)
+        if starting:
+            self._launch(starting)
 
     def _start(self, job: Job, now: float) -> Attempt | None:
         task = job.task
         executor = self.executor_of(task)
         gates: Any = ()
         bounded_child = not job.takes_slot and (job.parent or self.child_limit)
-        if task.limit or executor == "inline" or bounded_child or self.stragglers:
+        limited = task.limit and may_hold_back(task.limit, self.clock)
+        if limited or executor == "inline" or bounded_child or self.stragglers:
             self.admission = self.admission or Admission(self)
             if (gates := self.admission.admit(job, now)) is None:
                 return None
@@ -217,22 +220,26 @@ class Driver(Mailroom):
         attempt = Attempt(self, job) if job.takes_slot else self._child_attempt(self, job)
         if gates:
             attempt.gates = gates
-        if executor != "thread":
+        if executor and executor != "thread":
             attempt.runner = executors.runner_for(executor)
         self.active[job] = attempt
         return attempt
 
-    def _launch(self, attempt: Attempt) -> None:
-        task = attempt.job.task
-        try:
+    def _launch(self, attempts: list[Attempt]) -> None:
+        for_loop = []
+        for attempt in attempts:
+            task = attempt.job.task
             if task.is_async:
-                self.host.on_loop(attempt.spawn)
+                for_loop.append(attempt)
             elif attempt.gates and self.executor_of(task) == "inline":
-                self.host.inline(attempt.inline)
+                try:
+                    self.host.inline(attempt.inline)
+                except RuntimeError as error:  # The loop is closed.
+                    attempt.failed(error)
             else:
                 self.launches.append(attempt.run)
-        except (RuntimeError, OSError) as error:  # The loop is closed, or cannot be made.
-            attempt.report(self.scheduler.raised, attempt.job, error)
+        if for_loop:
+            self.tasks.start(for_loop)
 
     def _retire(self, attempt: Attempt) -> None:
         del self.active[attempt.job]
@@ -327,6 +334,7 @@ class Driver(Mailroom):
             timer.cancel()
         if self.admission:
             self.admission.close()
+            self.admission = None
         if self.listeners:
             self.listeners.announce(len(journal.log))
         self.keeper.close()

@@ -14,6 +14,7 @@ from flowkit.engine.attempt import Attempt
 from flowkit.engine.driver import Driver
 from flowkit.engine.host import Host
 from flowkit.engine.journal import LiveJournal
+from flowkit.model import collector
 from flowkit.model.errors import StoreError
 from flowkit.model.graph import Graph
 from flowkit.model.journal import Header, Journal
@@ -62,26 +63,27 @@ class Execution:
         after_run: Callable[[Execution], object] | None = None,
     ) -> None:
         self.pipeline = order.pipeline
-        self.journal = journal = LiveJournal(order.header, order.graph, order.database)
         self._after_run = after_run
         self._queued = order.lease is None and order.header.parent is None
         self._lock = threading.Lock()
         self._done = False
         self._waiting: list[Callable[[], object]] = []
-        if order.plan:
-            journal.log.extend(order.plan.entries(order.header.created_at))
-        if order.before and isinstance(order.before, LiveJournal):
-            journal.children.update(order.before.children)
-        self.driver = driver = Driver(
-            order.pipeline,
-            journal,
-            host,
-            order.context,
-            pasts=order.plan.pasts if order.plan else None,
-            save=order.save if order.pipeline.save is None else order.pipeline.save,
-            child_attempt=child_attempt,
-            on_end=self._ended,
-        )
+        with collector.paused(len(order.graph.calls)):
+            self.journal = journal = LiveJournal(order.header, order.graph, order.database)
+            if order.plan:
+                journal.log.extend(order.plan.entries(order.header.created_at))
+            if order.before and isinstance(order.before, LiveJournal):
+                journal.children.update(order.before.children)
+            self.driver = driver = Driver(
+                order.pipeline,
+                journal,
+                host,
+                order.context,
+                pasts=order.plan.pasts if order.plan else None,
+                save=order.save if order.pipeline.save is None else order.pipeline.save,
+                child_attempt=child_attempt,
+                on_end=self._ended,
+            )
         self._error = order.error
         if lease := self._open(order):
             driver.keeper.use(lease, driver.lose_store)

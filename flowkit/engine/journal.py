@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from flowkit.engine.fingerprints.code import Fingerprints
+from flowkit.model import collector
 from flowkit.model.graph import Graph
 from flowkit.model.journal import Entry, Header, Journal, NodeInfo
 from flowkit.model.values import ABSENT
@@ -40,7 +41,8 @@ class LiveJournal(Journal):
 
     def fingerprints(self) -> Mapping[str, NodeInfo]:
         if not self._printed:
-            self._shape, self._printed = self._prints.shape(), True
+            with collector.paused(len(self.graph.calls)):
+                self._shape, self._printed = self._prints.shape(), True
         return self.shape()
 
     def entries(self) -> Sequence[Entry]:

@@ -103,6 +103,11 @@ def gate_of(limit: Limit, clock: Clock) -> Gate:
         return gate
 
 
+def may_hold_back(limits: Sequence[Limit], clock: Clock) -> bool:
+    """False for limits that count nothing and have never been paused."""
+    return any(limit.concurrency or limit.rate or limit in clock.gates for limit in limits)
+
+
 def take_all(gates: Sequence[Gate], waiter: Waiter) -> Gate | None:
     """Takes room in every gate, or else queues the waiter at a full one and returns that."""
     with _lock:

@@ -100,7 +100,7 @@ class AttemptLink:
 def await_commit(driver: Driver) -> None:
     """Blocks until all that this thread has posted is committed."""
     committed = threading.Event()
-    driver.post(lambda now: driver.after_commit.append(committed.set))
+    driver.post(lambda now: driver.after_step.append(committed.set))
     committed.wait()
     if driver.store_error:
         raise StoreError(str(driver.store_error))

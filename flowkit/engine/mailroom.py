@@ -62,12 +62,13 @@ class Mailroom(ABC):
         launches, inbox = self.launches, self.inbox
         self.drain()
         while True:
+            if not launches:
+                self.drain()
             try:
                 launch = launches.popleft()
             except IndexError:
                 if not inbox or self._lock.locked():
                     return
-                self.drain()
                 continue
             # If this launch blocks, the next thread sees to the rest at once. If it is quick,
             # its news waits for that of the other launches, and all are handled in one step.

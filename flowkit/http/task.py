@@ -72,11 +72,11 @@ class HttpTask(Task, Settings):
         self.method = method
         self.route = route
         self.is_read = method in ("GET", "HEAD")
-        self.idempotent = method not in ("POST", "PATCH")
         required, optional = self._signature(route.names if route else ("url",))
         parameters = HttpParameters(required, optional, dict.fromkeys(optional))
         super().__init__(_Function(self, object()), name, parameters)
         self.is_async = True
+        self.idempotent = method not in ("POST", "PATCH")
         # Without its key, a POST that is said to be idempotent would be repeated unsafely.
         self.needs_values = frozenset({*required, *BODIES, "idempotency_key"})
         if not self.is_read:

@@ -5,20 +5,25 @@ collection after another, which doubles the cost of a node from a few thousand n
 """
 
 import gc
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 LARGE = 256
 """The number of nodes from which pausing pays."""
+_LEFT_ALONE = nullcontext()
 
 
-def pause() -> bool:
-    """Returns whether this call paused the collector. Only then must the caller `resume` it."""
-    was_enabled = gc.isenabled()
+def paused(nodes: int) -> AbstractContextManager[None]:
+    """For a block that makes lasting objects for this many nodes, and waits for nothing."""
+    return _paused() if nodes >= LARGE and gc.isenabled() else _LEFT_ALONE
+
+
+@contextmanager
+def _paused() -> Iterator[None]:
     gc.disable()
-    return was_enabled
-
-
-def resume(paused: bool) -> None:
-    if paused:
+    try:
+        yield
+    finally:
         gc.enable()
         # Left to itself it would scan the new objects twice, once in each young generation.
         gc.collect(1)

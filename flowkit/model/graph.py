@@ -11,6 +11,7 @@ from typing import Any
 
 import networkx as nx
 
+from flowkit.model import collector
 from flowkit.model.arguments import refs_in
 from flowkit.model.journal import NodeInfo
 from flowkit.model.layout import layout_of
@@ -107,7 +108,8 @@ class Graph:
         return self.layout.digraph
 
     def shape(self) -> dict[str, NodeInfo]:
-        return {node: self.calls[node].info() for node in self.order}
+        with collector.paused(len(self.calls)):
+            return {node: self.calls[node].info() for node in self.order}
 
     @property
     def whole(self) -> Graph:

@@ -173,7 +173,7 @@ class NodeRun:
     @property
     def touched(self) -> bool:
         """Whether an attempt that did not complete may have had an effect."""
-        doubts = 0
+        doubts, started = 0, self.last(Started)
         for entry in self.entries:
             if isinstance(entry, Started):
                 doubts += 1
@@ -181,9 +181,9 @@ class NodeRun:
                 doubts += entry.touched
             elif isinstance(entry, Retrying | Ended):
                 doubts -= entry.harmless
-            elif isinstance(entry, Paged) and self.last(Started):
+            elif isinstance(entry, Paged) and started:
                 doubts = 0
-        settled = self.status is COMPLETED or (self.status is SKIPPED and self.last(Started))
+        settled = self.status is COMPLETED or (self.status is SKIPPED and started)
         return doubts > 0 and not settled
 
     @property

@@ -54,10 +54,9 @@ class Pipeline(ABC):
 class ChildTask(Task):
     """Runs a DAG as a child run."""
 
-    is_child = True
-
     def __init__(self, pipeline: Pipeline) -> None:
         super().__init__(pipeline.trace, pipeline.id, pipeline.parameters)
+        self.is_child = True
         self.pipeline = pipeline
 
     def conflict(self) -> str | None:

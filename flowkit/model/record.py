@@ -5,17 +5,18 @@ from __future__ import annotations
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
+from flowkit.model import collector
 from flowkit.model.arguments import fill
 from flowkit.model.checks import suggest
 from flowkit.model.errors import NoValue
 from flowkit.model.events import Event, event_of
 from flowkit.model.failure import ErrorRecord
-from flowkit.model.journal import Expanded, Journal, NodeEntry, RunEnded
+from flowkit.model.journal import Entry, Expanded, Journal, NodeEntry, NodeInfo, RunEnded
 from flowkit.model.noderun import Attempt, NodeRun, moment
 from flowkit.model.status import CANCELLED, COMPLETED, FAILED, RunStatus
 from flowkit.model.values import ABSENT, Held, Unsaved, value_of
@@ -93,18 +94,9 @@ class RunRecord:
         entries = self.journal.entries()
         version = (len(entries), over)
         if self._nodes is None or self._nodes[0] != version:
-            own: dict[str, list[NodeEntry]] = defaultdict(list)
-            items: dict[str, list[NodeEntry]] = defaultdict(list)
-            for entry in entries[: version[0]]:
-                if isinstance(entry, NodeEntry):
-                    (own if entry.item is None else items)[entry.node].append(entry)
-                    if type(entry) is Expanded:
-                        items.pop(entry.node, None)
-            nodes = {
-                id: NodeRun(info, own.get(id, ()), over, items.get(id, ()))
-                for id, info in self.journal.shape().items()
-            }
-            self._nodes = version, nodes
+            shape = self.journal.shape()
+            with collector.paused(len(shape)):
+                self._nodes = version, _node_runs(shape, entries[: version[0]], over)
         return self._nodes[1]
 
     @property
@@ -172,6 +164,21 @@ class RunRecord:
         if location and header.source:
             return f"flowkit replay {header.id} --store {shlex.quote(location)}"
         return f'{header.dag_id}.replay("{header.id}")'
+
+
+def _node_runs(
+    shape: Mapping[str, NodeInfo], entries: Sequence[Entry], over: bool
+) -> dict[str, NodeRun]:
+    own: dict[str, list[NodeEntry]] = defaultdict(list)
+    items: dict[str, list[NodeEntry]] = defaultdict(list)
+    for entry in entries:
+        if isinstance(entry, NodeEntry):
+            (own if entry.item is None else items)[entry.node].append(entry)
+            if type(entry) is Expanded:
+                items.pop(entry.node, None)
+    return {
+        id: NodeRun(info, own.get(id, ()), over, items.get(id, ())) for id, info in shape.items()
+    }
 
 
 def _set_back(node: NodeRun) -> bool:

@@ -70,5 +70,6 @@ class TriggerRule(StrEnum):
 
 # Reading a member off an enum class costs a descriptor call, too much for code run per node.
 PENDING, RUNNING, COMPLETED, FAILED, BLOCKED, SKIPPED, CANCELLED = NodeStatus
+ALL_SUCCESS = TriggerRule.ALL_SUCCESS
 _UNENDED = (RunStatus.QUEUED, RunStatus.RUNNING)
 _OK = (RunStatus.COMPLETED, RunStatus.COMPLETED_WITH_ERRORS)

@@ -11,38 +11,39 @@ from flowkit.model.errors import DefinitionError, NoRetry
 from flowkit.model.options import Callback, ExecutorOption
 from flowkit.model.parameters import Parameters
 from flowkit.model.policies import ONCE, Limit, Poll, Retry
-from flowkit.model.status import TriggerRule
+from flowkit.model.status import ALL_SUCCESS
 
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_NONE: frozenset[str] = frozenset()
 
 
 class Task:
     """A function with its options. Extensions subclass it to tell the engine about their calls."""
-
-    # The defaults of NodeOptions. None means: as the DAG says.
-    retry: Retry | None = None
-    timeout: float | None = None
-    continue_on_error = False
-    idempotent = True
-    on_retry: Callback | None = None
-    poll: Poll | None = None
-    trigger_rule = TriggerRule.ALL_SUCCESS
-    executor: ExecutorOption | None = None
-    limit: tuple[Limit, ...] = ()
-    save: bool | None = None
-
-    is_branch = False
-    is_child = False
-    needs_values: frozenset[str] = frozenset()
-    """Parameters for which an input with no value fails the node, unstarted."""
 
     def __init__(
         self, function: Callable[..., Any], name: str, parameters: Parameters | None = None
     ) -> None:
         self.function = function
         self.name = name
-        self.is_async = is_async(function)
         self._parameters = parameters
+        self.is_async = is_async(function)
+        self.is_branch = False
+        self.is_child = False
+        self.needs_values: frozenset[str] = _NONE
+        """Parameters for which an input with no value fails the node, unstarted."""
+
+        # The defaults of NodeOptions, where None means: as the DAG says. They are set here
+        # because the engine reads them for every node, and class attributes are slow to read.
+        self.retry: Retry | None = None
+        self.timeout: float | None = None
+        self.continue_on_error = False
+        self.idempotent = True
+        self.on_retry: Callback | None = None
+        self.poll: Poll | None = None
+        self.trigger_rule = ALL_SUCCESS
+        self.executor: ExecutorOption | None = None
+        self.limit: tuple[Limit, ...] = ()
+        self.save: bool | None = None
 
     @property
     def parameters(self) -> Parameters:

@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from flowkit.model import collector
 from flowkit.model.arguments import refs_in
 from flowkit.model.errors import InputError, ItemsFailed
 from flowkit.model.failure import ErrorRecord
 from flowkit.model.graph import Graph
 from flowkit.model.journal import Ended, Entry, Expanded, label
 from flowkit.model.status import (
+    ALL_SUCCESS,
     BLOCKED,
     CANCELLED,
     COMPLETED,
     FAILED,
     RUNNING,
     RunStatus,
-    TriggerRule,
 )
 from flowkit.model.values import ABSENT, Gathered, Held, value_of
 from flowkit.scheduler import rules
@@ -28,7 +27,6 @@ from flowkit.scheduler.ready import ReadyQueue
 
 TEARDOWN_SECONDS = 30.0
 _PRECEDENCE = list(RunStatus)
-_ALL_SUCCESS = TriggerRule.ALL_SUCCESS
 # Leaves room between the ranks of two nodes for the items of the first.
 _RANK_STEP = 1 << 32
 
@@ -51,30 +49,21 @@ class Flow:
         self.commands: list[Command] = []
         self.ready = ReadyQueue(concurrency)
         self.jobs: dict[str, Job] = {}
-        paused = len(ranking) > collector.LARGE and collector.pause()
-        try:
-            for rank, node in enumerate(ranking):
-                call = graph.calls[node]
-                self.jobs[node] = Job(call, rank * _RANK_STEP, len(call.upstream))
-        finally:
-            collector.resume(paused)
+        for rank, node in enumerate(ranking):
+            self.jobs[node] = Job(graph.calls[node], rank * _RANK_STEP)
         for node, past in pasts.items():
             if node in self.jobs:
                 self.jobs[node].resume(past)
         self.unfinished = len(self.jobs)
         self.failures = 0
+        self.status = RunStatus.COMPLETED
+        """The run's, once no job is unfinished."""
         self.halted: str | None = None
         """Why nothing but teardowns may start."""
         self._fail_fast = fail_fast
         self._cut = False
-        self._statuses = {RunStatus.COMPLETED}
         self._ended: list[Job] = []
         self._output: set[str] | None = None
-
-    @property
-    def status(self) -> RunStatus:
-        """The run's status, once no job is unfinished."""
-        return min(self._statuses, key=_PRECEDENCE.index)
 
     def kept(self, node: str) -> Any:
         """A node's value as it is kept, or `ABSENT`."""
@@ -93,7 +82,7 @@ class Flow:
 
     def stopped(self, status: RunStatus, now: float) -> None:
         """The run was cancelled, timed out, or lost its store."""
-        self._statuses.add(status)
+        self.noted(status, now)
         self._halt(f"the run {_STOPS.get(status, status)}", now)
         self._spread(now)
 
@@ -105,8 +94,8 @@ class Flow:
         self._spread(now)
 
     def noted(self, status: RunStatus, now: float) -> None:
-        """A child run's status bears on this run's."""
-        self._statuses.add(status)
+        """Something, such as a child run's end, bears on this run's status."""
+        self.status = min(self.status, status, key=_PRECEDENCE.index)
 
     def expanded(
         self,
@@ -182,9 +171,9 @@ class Flow:
         if job.status is FAILED:
             self.failures += 1
             if tolerated:
-                self._statuses.add(RunStatus.COMPLETED_WITH_ERRORS)
+                self.noted(RunStatus.COMPLETED_WITH_ERRORS, now)
                 return
-            self._statuses.add(RunStatus.EXHAUSTED if job.exhausted else RunStatus.FAILED)
+            self.noted(RunStatus.EXHAUSTED if job.exhausted else RunStatus.FAILED, now)
             if self._fail_fast:
                 self._halt(f"{job.id} failed, and the DAG fails fast", now)
 
@@ -195,7 +184,7 @@ class Flow:
             outcome = past.status, past.value, past.error, past.reason
             return self._end(job, Ended(now, call.id, None, *outcome, reused=True))
         refusal = None
-        if job.troubled or job.left_out_by or task.trigger_rule is not _ALL_SUCCESS:
+        if job.troubled or job.left_out_by or task.trigger_rule is not ALL_SUCCESS:
             refusal = rules.refusal(job, self.jobs)
         if self.halted and not self._outlasts_halt(job):
             refusal = refusal if refusal and refusal[0] is BLOCKED else (CANCELLED, self.halted)
@@ -230,7 +219,7 @@ class Flow:
         items.next = None
         if (position := next(items.todo, None)) is None:
             return
-        job = items.next = Job(node.call, node.rank + 1 + position, 0, node, position)
+        job = items.next = Job(node.call, node.rank + 1 + position, node, position)
         if position in items.pasts:
             job.resume(items.pasts[position])
         items.live[job] = None

@@ -39,19 +39,14 @@ class Job:
     """How many unfinished nodes take its value; counted only if that value is `Held`."""
 
     def __init__(
-        self,
-        call: Call,
-        rank: int,
-        waiting: int,
-        parent: Job | None = None,
-        item: int | None = None,
+        self, call: Call, rank: int, parent: Job | None = None, item: int | None = None
     ) -> None:
         self.call = call
         self.task = call.task
         self.takes_slot = not call.task.is_child
         self.rank = rank
         """Among ready jobs the lowest starts first. No two share one."""
-        self.waiting = waiting
+        self.waiting = 0 if parent else len(call.upstream)
         """How many upstreams have not ended."""
         self.parent = parent
         """An item's mapped node."""

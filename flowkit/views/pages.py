@@ -27,13 +27,10 @@ class RunView:
 
     def __init__(self, run: RunRecord) -> None:
         self.run = run
-        paused = collector.pause()  # It would else take half the time of reading a large run.
-        try:
+        with collector.paused(len(run.journal.entries())):
             self.snapshot = snapshot = Snapshot(run)
             self.diagram = Diagram(snapshot.shape, folds_of(snapshot.shape), snapshot)
             self.timeline = Timeline(snapshot)
-        finally:
-            collector.resume(paused)
         self.header = snapshot.header
         faults = list(islice(snapshot.faults(), _MOST_FAULTS + 1))
         self.faults, self.more_faults = faults[:_MOST_FAULTS], len(faults) > _MOST_FAULTS

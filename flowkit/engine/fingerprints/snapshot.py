@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import tzinfo
 from enum import Enum
-from functools import cached_property, partial, partialmethod
+from functools import cached_property, lru_cache, partial, partialmethod
 from numbers import Number
 from types import (
     BuiltinFunctionType,
@@ -82,14 +82,11 @@ class Snapshot:
 
     def root(self, value: Any) -> Any:
         """`data`, with a short way for what nearly every node is: a function of the user's."""
-        if (
-            type(value) is not FunctionType
-            or library_of(value.__code__.co_filename) not in self._own
-        ):
-            return self.data(value)
-        if value not in self.functions:
-            self.functions[value] = self._bindings(value)
-        return value
+        if type(value) is FunctionType and library_of(value.__code__.co_filename) in self._own:
+            if value not in self.functions:
+                self.functions[value] = self._bindings(value)
+            return value
+        return self.data(value)
 
     def data(self, value: Any, depth: int = 0) -> Any:
         """For what a node is made of, where lists, dicts and an object's attributes count too."""
@@ -175,7 +172,7 @@ class Snapshot:
         names: Collection[str] = code.co_names
         for constant in code.co_consts:
             if type(constant) is CodeType:
-                names = {name for part in nested(code) for name in part.co_names}
+                names = _all_names(code)
                 break
         named = {}
         for name in names:
@@ -293,6 +290,11 @@ class Snapshot:
     def _is_own_class(self, cls: type) -> bool:
         written_in_python = cls.__flags__ & (_HEAP | _FIXED) == _HEAP
         return written_in_python and library_of_module(cls.__module__) in self._own
+
+
+@lru_cache(maxsize=1024)
+def _all_names(code: CodeType) -> frozenset[str]:
+    return frozenset(name for part in nested(code) for name in part.co_names)
 
 
 def _state(value: Any) -> Mapping[str, Any]:
