@@ -7,6 +7,7 @@ handlers, worker processes and subprocesses write.
 
 import os
 import subprocess
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import TextIO
@@ -72,7 +73,7 @@ class Footer:
     def _in_background(self) -> bool:
         """Whether the terminal is another job's for now, as after `&` or `bg`."""
         try:
-            return os.name == "posix" and os.tcgetpgrp(self._stream.fileno()) != os.getpgrp()
+            return sys.platform != "win32" and os.tcgetpgrp(self._stream.fileno()) != os.getpgrp()
         except OSError:  # It does not control this process, which is then no job of its shell.
             return False
 
