@@ -38,7 +38,14 @@ def backfill(
     due = [(tick, cron) for cron in crons for tick in cron.ticks(start, end)]
     due.sort(key=lambda pair: pair[0].timestamp())
     database = launch.database_of(pipeline)
-    shared = _shared_ticks(pipeline, database, due) if database else {}
+    shared: dict[datetime, SharedTick] = {}
+    if database:
+        from flowkit.store.ticks import succeeded  # SQLAlchemy is slow to import.
+
+        shared = _shared_ticks(pipeline, database, due)
+        # One query spares these ticks their locks. A shared tick's run may be another schedule's.
+        done = succeeded(database, pipeline.id, [tick for tick, _ in due if tick not in shared])
+        due = [(tick, cron) for tick, cron in due if tick not in done]
     runs: list[Run] = []
     undecided: list[str] = []
     for tick, cron in due:
@@ -90,7 +97,7 @@ def _order(
     """What this schedule's tick needs, if anything."""
     earlier = []
     if database:
-        from flowkit.store.ticks import runs_for  # SQLAlchemy is slow to import.
+        from flowkit.store.ticks import runs_for
 
         earlier = [RunRecord(database.journal(id)) for id in runs_for(database, pipeline.id, tick)]
     header = launch.new_header(pipeline, {}, tick)

@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Column, Connection, Double, Index, Integer, Table, select
+from sqlalchemy import (
+    Column,
+    Connection,
+    Double,
+    Executable,
+    Index,
+    Integer,
+    Table,
+    bindparam,
+    select,
+)
 
 from flowkit.model.journal import Header
 from flowkit.model.noderun import moment
+from flowkit.model.status import RunStatus
 from flowkit.store.schema import Text, metadata, runs
 
 if TYPE_CHECKING:
@@ -48,6 +59,14 @@ Index(
     sqlite_where=_triggered,
     postgresql_where=_triggered,
 )
+_OF_TICKS = (
+    _triggered,
+    runs.c.dag_id == bindparam("dag_id"),
+    runs.c.logical_time.between(bindparam("first"), bindparam("last")),
+    runs.c.trigger.in_([CRON, BACKFILL]),
+)
+_RUNS = select(runs.c.number, runs.c.id).where(*_OF_TICKS)
+_STATUSES = select(runs.c.logical_time, runs.c.status).where(*_OF_TICKS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,11 +141,19 @@ def dropped(database: Database, dag_id: str, limit: int) -> list[Dropped]:
 
 def runs_for(database: Database, dag_id: str, tick: datetime) -> list[str]:
     """The ids of the tick's runs and of their replays, oldest first."""
-    query = select(runs.c.number, runs.c.id).where(
-        _triggered,
-        runs.c.dag_id == dag_id,
-        runs.c.logical_time == tick.isoformat(),
-        runs.c.trigger.in_([CRON, BACKFILL]),
-    )
+    return [run_id for _, run_id in sorted(_about(database, _RUNS, dag_id, [tick.isoformat()]))]
+
+
+def succeeded(database: Database, dag_id: str, among: Collection[datetime]) -> set[datetime]:
+    """Those of these ticks that have an ok run."""
+    written = {tick.isoformat(): tick for tick in among}
+    rows = _about(database, _STATUSES, dag_id, written) if written else ()
+    return {written[time] for time, status in rows if time in written and RunStatus(status).ok}
+
+
+def _about(
+    database: Database, query: Executable, dag_id: str, times: Collection[str]
+) -> Sequence[Any]:
+    span = {"dag_id": dag_id, "first": min(times), "last": max(times)}
     with database.reading() as connection:
-        return [run_id for _, run_id in sorted(connection.execute(query).all())]
+        return connection.execute(query, span).all()
