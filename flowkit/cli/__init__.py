@@ -4,6 +4,8 @@ This module only declares the commands. Each imports its work when it is called,
 `flowkit --help` loads nothing heavy.
 """
 
+import atexit
+import gc
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
@@ -22,8 +24,14 @@ from flowkit.model.status import RunStatus
     "130 after Ctrl-C, 143 after SIGTERM.",
 )
 @click.version_option(package_name="flowkit-dag", message="flowkit %(version)s")
-def main() -> None:
+@click.pass_context
+def main(context: click.Context) -> None:
     """Run pipelines, see what they did, and resume them."""
+    if context.invoked_subcommand in ("runs", "show", "cancel", "report", "prune"):
+        # These are brief and load none of the user's code, so nothing needs collecting. Looking
+        # for cycles, as they work and at exit, would take up to half of their time.
+        gc.disable()
+        atexit.register(gc.freeze)
 
 
 @main.command()

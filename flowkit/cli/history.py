@@ -1,9 +1,13 @@
-"""The commands that need only a store: `runs`, `show`, `cancel`, `report` and `prune`."""
+"""The commands that need only a store: `runs`, `show`, `cancel`, `report` and `prune`.
+
+They read records, and so need not import the engine or networkx, as `Store` would.
+"""
 
 from __future__ import annotations
 
 import re
 import sys
+import time
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,9 +15,12 @@ from typing import TYPE_CHECKING
 import click
 
 from flowkit.cli.outcome import FAILED, Output, Refusal
-from flowkit.cli.stores import existing
 from flowkit.model.errors import WaitTimeout
+from flowkit.model.record import RunRecord
+from flowkit.store import locations
+from flowkit.store.database import Database, open_database
 from flowkit.views import data
+from flowkit.views.text import amount
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -26,9 +33,9 @@ _PIPE_COLUMNS = 200
 def runs(
     dag: str | None, status: str | None, limit: int, store: str | None, output: Output
 ) -> None:
-    found = existing(store).runs(dag, status, limit)
+    found = [journal.header() for journal in _open(store).runs(dag, status, limit)]
     if output.as_json:
-        output.data(lambda: [data.run_summary(run.journal.header()) for run in found])
+        output.data(lambda: list(map(data.run_summary, found)))
     elif found:
         from flowkit.views.terminal import run_table
 
@@ -38,7 +45,7 @@ def runs(
 
 
 def show(run_id: str, store: str | None, output: Output) -> None:
-    run = existing(store).get(run_id)
+    run = RunRecord(_open(store).journal(run_id))
     if output.as_json:
         output.data(lambda: data.run_details(run))
     else:
@@ -48,7 +55,9 @@ def show(run_id: str, store: str | None, output: Output) -> None:
 
 
 def cancel(run_id: str, store: str | None, output: Output) -> None:
-    run = existing(store).get(run_id)
+    from flowkit.authoring.run import Run
+
+    run = Run(_open(store).journal(run_id))
     if run.status.ended:
         raise Refusal(f"Run {run.id} has already ended: it is {run.status}.")
     run.cancel()
@@ -61,8 +70,10 @@ def cancel(run_id: str, store: str | None, output: Output) -> None:
 
 
 def report(run_id: str, path: str | None, store: str | None) -> None:
-    run = existing(store).get(run_id)
-    page = run.to_html().encode(errors="backslashreplace")
+    from flowkit.views import pages
+
+    run = RunRecord(_open(store).journal(run_id))
+    page = pages.report(run).encode(errors="backslashreplace")
     if path == "-":
         sys.stdout.buffer.write(page)
         return
@@ -75,9 +86,13 @@ def report(run_id: str, path: str | None, store: str | None) -> None:
 
 
 def prune(older_than: timedelta, store: str | None, output: Output) -> None:
-    removed = existing(store).prune(older_than)
-    output.text(f"Removed {removed:,} run{'' if removed == 1 else 's'}.")
+    removed = _open(store).prune(time.time() - older_than.total_seconds())
+    output.text(f"Removed {amount(removed, 'run')}.")
     output.data(lambda: {"removed": removed})
+
+
+def _open(store: str | None) -> Database:
+    return open_database(store or locations.default(), create=False)
 
 
 def _print(renderable: RenderableType) -> None:

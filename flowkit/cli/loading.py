@@ -16,6 +16,7 @@ from types import FunctionType, ModuleType
 
 from flowkit.authoring.dag import DAG
 from flowkit.cli.outcome import Refusal
+from flowkit.cli.overrides import unseen_override
 from flowkit.engine import launch
 from flowkit.model.checks import suggest
 from flowkit.model.errors import FlowkitError
@@ -74,18 +75,28 @@ class Source:
                 f"{self.path.name} has several DAGs with the id {dag_id!r}. Say which one ran, "
                 f"with --file: {self._forms(found)}."
             )
+        if not self.name and (override := self._unseen_override(found[0])):
+            raise Refusal(
+                f"{override} on a copy of {dag_id} that the command line cannot see. If that copy "
+                "made the run, give it a top-level name, and say which with --file FILE:NAME. To "
+                f"replay without those options, add --file {self._forms(found)}"
+            )
         return found[0]
 
     def is_found_by_id(self, dag_id: str) -> bool:
         """Whether a replay would come to this source's DAG without being told its name."""
         found = self._with_id(dag_id)
         named = vars(self.module).get(self.name or "", found[0] if found else None)
-        return found == [named]
+        return found == [named] and not self._unseen_override(found[0])
 
     def own_store(self) -> str | None:
         """The store of the file's DAGs, if they agree on one."""
         locations = {launch.location_of(dag) for dag in self.dags()}
         return locations.pop() if len(locations) == 1 else None
+
+    def _unseen_override(self, dag: DAG) -> str | None:
+        names = [name for name, value in vars(self.module).items() if value is dag]
+        return unseen_override(self.path, names)
 
     def _with_id(self, dag_id: str) -> list[DAG]:
         return [dag for dag in self._top_level() if dag.id == dag_id]

@@ -55,7 +55,8 @@ class Output:
     def data(self, make: Callable[[], object]) -> None:
         """Prints for a program, if one asked."""
         if self.as_json:
-            click.echo(json.dumps(make(), indent=2), self._stream)
+            indent = 2 if self._stream.isatty() else None  # Indenting is several times slower.
+            click.echo(json.dumps(make(), indent=indent), self._stream)
 
 
 class Commands(click.Group):

@@ -2,15 +2,15 @@
 
 from flowkit.authoring.dag import DAG
 from flowkit.authoring.history import Store
-from flowkit.engine import launch
 from flowkit.model.values import ABSENT
+from flowkit.store import locations
 
 
 def with_store(dag: DAG, location: str | None) -> DAG:
     """The DAG as the command line runs it. One that says `store=None` stays in memory."""
     if location is None and dag.store is not ABSENT:
         return dag
-    return dag.override(store=location or launch.location_of(dag) or ".flowkit")
+    return dag.override(store=location or locations.default())
 
 
 def existing(location: str | None) -> Store:

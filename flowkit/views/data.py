@@ -6,7 +6,7 @@ import math
 import reprlib
 from collections import Counter
 from datetime import date
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flowkit.model.errors import Problem
 from flowkit.model.failure import ErrorRecord
@@ -15,7 +15,9 @@ from flowkit.model.noderun import Attempt, NodeRun, moment
 from flowkit.model.record import RunRecord
 from flowkit.model.status import COMPLETED
 from flowkit.model.values import ABSENT, Held, Unsaved
-from flowkit.scheduler.replay.plan import ReplayPlan
+
+if TYPE_CHECKING:
+    from flowkit.scheduler.replay.plan import ReplayPlan
 
 Data = dict[str, Any]
 

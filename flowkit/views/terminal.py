@@ -9,6 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from flowkit.model.journal import Header
 from flowkit.model.noderun import NodeRun
 from flowkit.model.record import RunRecord
 from flowkit.model.status import COMPLETED
@@ -26,12 +27,11 @@ _MOST_ROWS, _MOST_ITEMS, _MOST_TRACEBACKS = 200, 10, 3
 _Named = tuple[str, Standing]
 
 
-def run_table(runs: Iterable[RunRecord]) -> RenderableType:
+def run_table(headers: Iterable[Header]) -> RenderableType:
     """A line for each run."""
     table = _table("Run", "DAG", "Status", "Started", "Took", "By")
     table.columns[0].no_wrap = table.columns[2].no_wrap = True
-    for run in runs:
-        header = run.journal.header()
+    for header in headers:
         table.add_row(
             header.id,
             Text(one_line(header.dag_id)),

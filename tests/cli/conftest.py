@@ -1,9 +1,13 @@
 import json
+import shlex
+import shutil
 import signal
 import subprocess
+import sys
 import textwrap
 import time
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -42,11 +46,37 @@ if __name__ == "__main__":
 """
 
 
+@pytest.fixture(scope="module")
+def forked(tmp_path_factory):
+    """Like `programs.run` for `flowkit`, and several times cheaper. See forker.py."""
+    streams = [str(tmp_path_factory.mktemp("forked") / name) for name in ("stdout", "stderr")]
+    program = shutil.which("flowkit", path=user_environment()["PATH"])
+
+    def command(*words, cwd, status=0, **variables):
+        argv = [program, *map(str, words)]
+        request = json.dumps([argv, str(cwd), user_environment(**variables), streams])
+        print(request, file=forker.stdin, flush=True)
+        code = int(forker.stdout.readline())
+        stdout, stderr = (Path(path).read_text("utf-8") for path in streams)
+        assert code == status, f"exit status {code}\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(argv, code, stdout, stderr)
+
+    with subprocess.Popen(
+        [sys.executable, "-P", Path(__file__).with_name("forker.py")],
+        env=user_environment(),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as forker:
+        yield command
+
+
 class Terminal:
     """A user's folder, and the real command line in it."""
 
-    def __init__(self, folder, processes):
+    def __init__(self, folder, processes, forked):
         self.folder = folder
+        self._forked = forked
         self._processes = processes
 
     def write(self, name, code, head=HEAD):
@@ -55,16 +85,24 @@ class Terminal:
         path.write_text(head + textwrap.dedent(code), encoding="utf-8")
 
     def __call__(self, *words, **options):
-        return run("flowkit", *words, cwd=self.folder, **options)
+        return self._forked(*words, cwd=self.folder, **options)
+
+    def shell(self, line, **options):
+        """In a fresh interpreter, for tests of quoting and of what is imported when."""
+        return run("sh", "-c", line, cwd=self.folder, **options)
 
     def json(self, *words, **options):
         return json.loads(self(*words, "--json", **options).stdout)
 
-    def resume(self, failed, *flags, **options):
-        """Pastes the command with which a failure's output ends into a shell."""
+    def resume(self, failed, flags="", *, shell=False, **options):
+        """Runs the command with which a failure's output ends."""
         lead, _, command = failed.stderr.splitlines()[-1].partition(": ")
         assert lead == "Resume it with"
-        return run("sh", "-c", " ".join([command, *flags]), cwd=self.folder, **options)
+        if shell:
+            return self.shell(f"{command} {flags}", **options)
+        program, *words = shlex.split(f"{command} {flags}")
+        assert program == "flowkit"
+        return self(*words, **options)
 
     def start(self, *words):
         process = self._processes.enter_context(
@@ -99,9 +137,9 @@ class Terminal:
 
 
 @pytest.fixture
-def flowkit(tmp_path):
+def flowkit(tmp_path, forked):
     """It has `etl.py`, whose last node fails until it is mended."""
     with ExitStack() as processes:
-        terminal = Terminal(tmp_path, processes)
+        terminal = Terminal(tmp_path, processes, forked)
         terminal.write("etl.py", ETL)
         yield terminal

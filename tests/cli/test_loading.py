@@ -79,7 +79,7 @@ def test_a_file_of_any_name_imports_its_siblings(flowkit, name):
             return answer()
     """
     flowkit.write(name, code)
-    assert flowkit.json("run", name)["output"] == 42
+    assert "Output: 42" in flowkit.shell(f"flowkit run '{name}'").stdout
 
 
 def test_a_file_in_a_package_imports_relatively(flowkit):

@@ -108,6 +108,37 @@ def test_a_run_of_some_targets_is_resumed_with_those_alone(flowkit):
     assert flowkit.notes == ["load", "load"]
 
 
+CAREFUL = """
+    from etl import load
+
+    @dag
+    def job():
+        return load([1])
+
+    def elsewhere():
+        return job.override(id="other", timeout=5)
+
+    if __name__ == "__main__":
+        job.override(concurrency=1).override(store=".flowkit", save=False).run()
+"""
+
+
+def test_options_that_a_script_overrode_are_not_silently_lost(flowkit):
+    flowkit.write("job.py", CAREFUL)
+    failed = python("job.py", cwd=flowkit.folder, status=1)
+    flowkit.mend()
+    refusal = flowkit.resume(failed, status=2).stderr
+    assert "job.py:20 overrides concurrency, save on a copy of job" in refusal
+    assert "Output: 1" in flowkit.resume(failed, refusal.rpartition(" add ")[2]).stdout
+
+
+def test_a_run_that_the_command_line_began_is_resumed_whatever_its_script_overrides(flowkit):
+    flowkit.write("job.py", CAREFUL)
+    failed = flowkit("run", "job.py", status=1)
+    flowkit.mend()
+    assert "Output: 1" in flowkit.resume(failed).stdout
+
+
 def test_a_run_is_resumed_on_either_database(flowkit, store):
     failed = flowkit("run", "etl.py", status=1, FLOWKIT_STORE=store)
     flowkit.mend()

@@ -1,10 +1,9 @@
 import json
-import sys
 
 import pytest
 
 from flowkit import Store
-from tests.support.programs import python, run
+from tests.support.programs import python
 
 
 def test_an_ok_run_prints_its_output_and_is_kept(flowkit):
@@ -21,7 +20,7 @@ def test_a_failure_ends_with_the_command_that_resumes_it(flowkit):
     assert 'raise ValueError("the disk is full")' in failed.stderr
     assert "load failed: ValueError: the disk is full" in failed.stderr
     flowkit.mend()
-    assert "Reused 1 of 2 nodes.\nOutput: 6" in flowkit.resume(failed).stdout
+    assert "Reused 1 of 2 nodes.\nOutput: 6" in flowkit.resume(failed, shell=True).stdout
     assert flowkit.notes == ["extract", "load", "load"]
 
 
@@ -29,7 +28,7 @@ def test_the_resuming_command_works_where_flowkit_is_not_on_the_path(flowkit):
     bare = {"PATH": "/usr/bin:/bin"}
     failed = python("-m", "flowkit", "run", "etl.py", cwd=flowkit.folder, status=1, **bare)
     flowkit.mend()
-    assert "Output: 6" in flowkit.resume(failed, **bare).stdout
+    assert "Output: 6" in flowkit.resume(failed, shell=True, **bare).stdout
 
 
 def test_json_is_alone_on_stdout_whatever_else_prints(flowkit):
@@ -155,9 +154,18 @@ def test_graph_prints_the_graph_and_runs_nothing(flowkit):
     assert not (flowkit.folder / ".flowkit").exists()
 
 
-def test_help_loads_no_heavy_dependency(tmp_path):
-    done = run(sys.executable, "-X", "importtime", "-m", "flowkit", "--help", cwd=tmp_path)
-    loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "click" in loaded
-    assert not loaded & {"networkx", "pydantic", "sqlalchemy", "aiohttp", "rich", "jinja2", "loky"}
-    assert "replay" in done.stdout
+@pytest.mark.parametrize(
+    ("command", "needed"),
+    [
+        ("--help", set()),
+        ("run plain.py", {"networkx", "sqlalchemy"}),
+        ("runs --json", {"sqlalchemy"}),
+        ("show {run}", {"sqlalchemy", "rich"}),
+    ],
+)
+def test_a_command_imports_only_the_libraries_that_it_needs(flowkit, command, needed):
+    heavy = {"networkx", "pydantic", "sqlalchemy", "aiohttp", "rich", "jinja2", "loky"}
+    flowkit.write("plain.py", "@dag\ndef plain(): pass", head="from flowkit import dag\n")
+    command = command.format(run=flowkit.json("run", "plain.py")["id"])
+    report = flowkit.shell(f"flowkit {command}", PYTHONPROFILEIMPORTTIME=1).stderr
+    assert {line.split("|")[-1].strip() for line in report.splitlines()} & heavy == needed

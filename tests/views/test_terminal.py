@@ -55,6 +55,6 @@ def test_a_large_run_counts_the_completed_and_still_names_all_the_rest():
 
 def test_a_list_of_runs_keeps_ids_and_statuses_whole_in_a_narrow_terminal():
     runs = [ended(wired({"a": []})), ended(wired({"a": []}, a=fails("a")))]
-    text = printed(run_table(runs), width=60)
+    text = printed(run_table(run.journal.header() for run in runs), width=60)
     assert re.search(rf"{runs[0].id} +wired +✓ completed", text)
     assert re.search(rf"{runs[1].id} +wired +✕ failed", text)

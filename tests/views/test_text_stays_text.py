@@ -60,7 +60,7 @@ def test_mermaid_gets_a_name_only_as_coded_text(name):
 def test_the_terminal_gets_no_markup_emoji_or_escape_from_users():
     text = f"[bold]:smile:[/nothing]{CONTROLS}"
     run = run_with(text, ":smile:")
-    shown = printed(run_summary(run), 400) + printed(run_table([run]))
+    shown = printed(run_summary(run), 400) + printed(run_table([run.journal.header()]))
     assert f"ValueError: [bold]:smile:[/nothing]{SPELT_OUT}" in shown
     assert shown.count("dag :smile:") >= 2
     assert "bad :smile:" in shown

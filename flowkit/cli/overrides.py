@@ -1,0 +1,34 @@
+"""Finds the `override` calls that loading a file does not show, by reading its source.
+
+A run keeps its store and targets, and no other option. So if a script ran a copy of a DAG with,
+say, `concurrency=1`, a replay of the DAG itself would silently go without that.
+"""
+
+import ast
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+_HARMLESS = {"store", "targets", "progress"}
+
+
+def unseen_override(path: Path, names: Collection[str]) -> str | None:
+    """Where and what, like `etl.py:9 overrides retry`, if the DAG of these names is run so."""
+    for call in _calls(ast.parse(path.read_bytes())):
+        options: set[str] = set()
+        subject = call
+        while isinstance(subject, ast.Call) and isinstance(subject.func, ast.Attribute):
+            if subject.func.attr == "override":
+                options |= {keyword.arg or "its options" for keyword in subject.keywords}
+            subject = subject.func.value
+        # A copy with an id of its own makes no run with this DAG's.
+        lost = set() if "id" in options else options - _HARMLESS
+        if lost and isinstance(subject, ast.Name) and subject.id in names:
+            return f"{path.name}:{call.lineno} overrides {', '.join(sorted(lost))}"
+    return None
+
+
+def _calls(module: ast.Module) -> Iterator[ast.expr]:
+    """Those in functions and under an `if`, like that of `__main__`."""
+    for statement in module.body:
+        if isinstance(statement, ast.If | ast.FunctionDef | ast.AsyncFunctionDef):
+            yield from (part for part in ast.walk(statement) if isinstance(part, ast.Call))
