@@ -3,11 +3,10 @@
 import os
 import signal
 import sys
-import threading
-import time
 
-import psutil
 import pytest
+
+from tests.support.leaks import first_seen, note_what_is_new  # noqa: F401
 
 # A shell starts a background job with SIGINT ignored, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -17,33 +16,6 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def _clean_environment(monkeypatch):
     for name in [name for name in os.environ if name.startswith("FLOWKIT_")]:
         monkeypatch.delenv(name)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _nothing_is_left_running():
-    yield
-    deadline = time.monotonic() + 20  # Idle threads and workers take a few seconds to retire.
-    while (left := _still_running()) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    assert not left, f"The tests left these running: {left}"
-
-
-def _still_running():
-    left = [
-        f"thread {thread.name}"
-        for thread in threading.enumerate()
-        if thread is not threading.main_thread()
-        and not isinstance(thread, threading._DummyThread)
-        and not thread.name.startswith("Dask-Offload")  # Dask keeps it for good.
-    ]
-    for child in psutil.Process().children(recursive=True):
-        try:
-            command = " ".join(child.cmdline())
-        except psutil.Error:
-            continue
-        if command and "resource_tracker" not in command:  # That lasts as long as we do.
-            left.append(f"process {child.pid}: {command}")
-    return left
 
 
 @pytest.fixture(scope="session")
@@ -79,5 +51,6 @@ def store(request):
 
 
 def _close_connections():
-    if channel := sys.modules.get("flowkit.store.channel"):
-        channel.close_idle()
+    if "flowkit.store.database" in sys.modules:
+        sys.modules["flowkit.store.owner"].retire_idle()
+        sys.modules["flowkit.store.channel"].close_idle()

@@ -32,7 +32,7 @@ class Store(HasLocation):
         self, location: str | os.PathLike[str] | Store | None = None, *, create: bool = True
     ) -> None:
         if location is None:
-            location = os.environ.get("FLOWKIT_STORE") or ".flowkit"
+            location = locations.default()
         given = checks.checked_options("Store", DagOptions, {"store": location})["store"]
         self._place = locations.parse(given)
         self._create = create

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from sqlalchemy import ColumnElement, Row, bindparam, select
+from sqlalchemy import ColumnElement, bindparam, func, select
 
 from flowkit.model.errors import StoreError, UnknownRun
 from flowkit.model.journal import Ended, Entry, Expanded, Header, Journal, NodeInfo, Started
@@ -22,14 +22,21 @@ from flowkit.store.journal import StoredJournal
 from flowkit.store.lease import Lease
 from flowkit.store.owner import Hold, NamedLock, Owner
 from flowkit.store.packets import Packer
+from flowkit.store.prepared import Prepared
 from flowkit.store.prune import prune
 from flowkit.store.schema import listed, runs
 from flowkit.store.sqlite import Sqlite
 
 H = TypeVar("H", bound=Hold)
 
-_FROM = select(runs).where(runs.c.id >= bindparam("start")).order_by(runs.c.id).limit(3)
-_OWNERS = select(runs.c.owner).where(runs.c.owner.is_not(None)).distinct()
+_FROM = Prepared(select(runs).where(runs.c.id >= bindparam("start")).order_by(runs.c.id).limit(3))
+_OWNERS = Prepared(select(runs.c.owner).where(runs.c.owner.is_not(None)).distinct())
+_line = select(runs.c.id, runs.c.number).where(runs.c.id == bindparam("id")).cte(recursive=True)
+_line = _line.union_all(select(runs.c.id, runs.c.number).where(runs.c.replay_of == _line.c.id))
+# A replay is stored after the run that it continues, so the newest has the highest number.
+_NEWEST = Prepared(
+    select(runs).where(runs.c.number == select(func.max(_line.c.number)).scalar_subquery())
+)
 
 
 class Database:
@@ -98,9 +105,9 @@ class Database:
     def notice_crashes(self) -> None:
         """Marks as crashed every run whose process is gone."""
         with self.reading() as connection:
-            tokens = connection.scalars(_OWNERS).all()
-        for token in tokens:
-            self.settle(token)
+            rows = _OWNERS(connection)
+        for row in rows:
+            self.settle(row.owner)
 
     def settle(self, token: str | None) -> bool:
         """If this owner is gone, takes its runs from it and says so."""
@@ -149,9 +156,9 @@ class Database:
         """The run with this id, or the only one whose id begins so; else `UnknownRun`."""
         return StoredJournal(self, self._row(run_id))
 
-    def _row(self, start: str) -> Row[Any]:
+    def _row(self, start: str) -> Any:
         with self.reading() as connection:
-            following = connection.execute(_FROM, {"start": start}).all()
+            following = _FROM(connection, start=start)
         rows = [row for row in following if start and row.id.startswith(start)]
         if not rows:
             raise UnknownRun(f"There is no run {start!r} in the store at {self.location}.")
@@ -162,10 +169,8 @@ class Database:
 
     def newest(self, run_id: str) -> Journal:
         """The last in this run's line of replays, or the run itself."""
-        row = self._row(run_id)
         with self.reading() as connection:
-            while replay := connection.execute(select(runs).filter_by(replay_of=row.id)).first():
-                row = replay
+            [row] = _NEWEST(connection, id=self._row(run_id).id)
         return StoredJournal(self, row)
 
     def durations(self, dag_id: str, source: str | None) -> Mapping[str, float]:

@@ -27,7 +27,7 @@ def disown(backend: Backend, connection: Connection, which: ColumnElement[bool])
             end(backend, connection, row, RunStatus.CRASHED)
         elif row.cancel_requested:
             end(backend, connection, row, RunStatus.CANCELLED)
-        else:
+        elif row.replay_of is None:  # A replay's journal is not whole without its graph.
             connection.execute(graphs.delete().where(graphs.c.run == row.number))
 
 

@@ -6,22 +6,25 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Row, bindparam, select
+from sqlalchemy import bindparam, select
 
+from flowkit.model import collector
 from flowkit.model.errors import UnknownRun
 from flowkit.model.journal import Entry, Header, Journal, NodeInfo, RunEnded
 from flowkit.store.entries import unpack_entries
 from flowkit.store.graphs import unpack_graph
 from flowkit.store.headers import header_of
 from flowkit.store.packets import Packet, damaged
+from flowkit.store.prepared import Prepared
 from flowkit.store.schema import batches, graphs, runs
+from flowkit.store.values import ROW_BYTES
 
 if TYPE_CHECKING:
     from flowkit.store.database import Database
 
-_ROW = select(runs).where(runs.c.id == bindparam("id"))
-_GRAPH = select(graphs.c.packet).join(runs).where(runs.c.id == bindparam("id"))
-_BATCHES = (
+_ROW = Prepared(select(runs).where(runs.c.id == bindparam("id")))
+_GRAPH = Prepared(select(graphs.c.packet).join(runs).where(runs.c.id == bindparam("id")))
+_BATCHES = Prepared(
     select(batches.c.position, batches.c.packet)
     .join(runs, runs.c.number == batches.c.run)
     .where(runs.c.id == bindparam("id"), batches.c.position >= bindparam("read"))
@@ -32,7 +35,7 @@ _BATCHES = (
 class StoredJournal(Journal):
     """Each part is read when it is first asked for, and again only while it can still change."""
 
-    def __init__(self, database: Database, row: Row[Any]) -> None:
+    def __init__(self, database: Database, row: Any) -> None:
         self.database = database
         self.location = database.location
         self._backend = database.backend
@@ -64,13 +67,13 @@ class StoredJournal(Journal):
         ended, run_id = self.header().status.ended, self._row.id
         with self._reading:
             with self._backend.reading() as connection:
-                wanted = {"id": run_id, "read": self._batches_read}
-                unread = connection.execute(_BATCHES, wanted).all()
-            for position, data in unread:
-                if position != self._batches_read:
-                    raise damaged(self._backend, run_id)
-                self._entries += unpack_entries(Packet(self._backend, run_id, data))
-                self._batches_read += 1
+                unread = _BATCHES(connection, id=run_id, read=self._batches_read)
+            with collector.paused(sum(len(row.packet) for row in unread) // ROW_BYTES):
+                for position, data in unread:
+                    if position != self._batches_read:
+                        raise damaged(self._backend, run_id)
+                    self._entries += unpack_entries(Packet(self._backend, run_id, data))
+                    self._batches_read += 1
         if ended and not self._is_whole():
             self._current_row()
             raise damaged(self._backend, run_id)
@@ -82,19 +85,20 @@ class StoredJournal(Journal):
     def _is_whole(self) -> bool:
         return bool(self._entries) and type(self._entries[-1]) is RunEnded
 
-    def _current_row(self) -> Row[Any]:
+    def _current_row(self) -> Any:
         with self._backend.reading() as connection:
-            row = connection.execute(_ROW, {"id": self._row.id}).first()
-        if row is None:
-            raise UnknownRun(f"Run {self._row.id} is no longer in the store at {self.location}.")
-        return row
+            for row in _ROW(connection, id=self._row.id):
+                return row
+        raise UnknownRun(f"Run {self._row.id} is no longer in the store at {self.location}.")
 
     def _read_graph(self) -> tuple[Mapping[str, NodeInfo], Any]:
         if self._graph is None:
             with self._backend.reading() as connection:
-                data = connection.scalar(_GRAPH, {"id": self._row.id})
-            if data is None:
+                found = _GRAPH(connection, id=self._row.id)
+            if not found:
                 self._current_row()
                 return {}, None
-            self._graph = unpack_graph(Packet(self._backend, self._row.id, data))
+            data = found[0].packet
+            with collector.paused(len(data) // ROW_BYTES):
+                self._graph = unpack_graph(Packet(self._backend, self._row.id, data))
         return self._graph

@@ -18,6 +18,7 @@ from flowkit.store.graphs import pack_graph
 from flowkit.store.headers import row_of
 from flowkit.store.owner import Hold
 from flowkit.store.packets import Packer
+from flowkit.store.prepared import Prepared
 from flowkit.store.schema import active, batches, graphs, runs, waiting
 
 LINEAGE = "lineage"
@@ -25,11 +26,25 @@ LINEAGE = "lineage"
 
 _RELEASE_SECONDS = 2
 _THIS = runs.c.id == bindparam("run_id")
-_UPDATE = runs.update().where(_THIS)
-_LET_GO = _UPDATE.values(owner=None)
-_WAITING = select(runs.c.number, runs.c.dag_id).where(_THIS, waiting).with_for_update()
-_ACTIVE = select(func.count()).where(runs.c.dag_id == bindparam("dag_id"), active)
-_OWNERS = select(runs.c.owner).where(runs.c.dag_id == bindparam("dag_id"), active).distinct()
+_ADD_RUN = Prepared(runs.insert().inline())
+_ADD_GRAPH = Prepared(graphs.insert().inline())
+_ADD_BATCH = Prepared(batches.insert())
+_DROP_START = [
+    Prepared(table.delete().where(table.c.run == bindparam("number")))
+    for table in (graphs, batches)
+]
+_UPDATE = Prepared(runs.update().where(_THIS))
+_ADMIT = Prepared(
+    runs.update().where(_THIS, runs.c.owner == bindparam("token"), runs.c.ended_at.is_(None))
+)
+_RUN = Prepared(select(runs.c.number, runs.c.owner).where(_THIS))
+_REPLAY = Prepared(select(runs.c.id).where(runs.c.replay_of == bindparam("run_id")))
+_WAITING = Prepared(select(runs.c.number, runs.c.dag_id).where(_THIS, waiting).with_for_update())
+_ACTIVE = Prepared(
+    select(runs.c.owner, func.count().label("runs"))
+    .where(runs.c.dag_id == bindparam("dag_id"), active)
+    .group_by(runs.c.owner)
+)
 
 
 class Lease(Hold):
@@ -41,6 +56,7 @@ class Lease(Hold):
     _number: int | None = None
     _dag_id = ""
     _is_child = False
+    _claimed = False
     _position = 0
     _ended = False
     _cancelled: Callable[[], object] | None = None
@@ -58,18 +74,10 @@ class Lease(Hold):
             if header.replay_of:
                 self._check_replayable(connection, header.replay_of)
             # Large parameters are saved in here, so that prune never finds them without a run.
-            row = {**row_of(packer, header), "owner": self.owner.token}
-            key: Any = connection.execute(runs.insert(), row).inserted_primary_key
-            number = key.number
-            graph = pack_graph(packer, shape, output)
-            batch = pack_entries(packer, entries) if entries else None
-            connection.execute(graphs.insert(), {"run": number, "packet": graph})
-            if batch:
-                connection.execute(
-                    batches.insert(), {"run": number, "position": 0, "packet": batch}
-                )
-            packer.write(connection)
-            self._number, self._position = number, int(batch is not None)
+            _ADD_RUN(connection, **row_of(packer, header), owner=self.owner.token)
+            number = _RUN(connection, run_id=self.name)[0].number
+            _write_start(connection, packer, number, shape, output, entries)
+            self._number, self._position = number, 1 if entries else 0
         packer.committed()
         self._dag_id, self._is_child = header.dag_id, header.parent is not None
 
@@ -78,8 +86,8 @@ class Lease(Hold):
         backend, deadline = self.owner.backend, time.monotonic() + _RELEASE_SECONDS
         while True:
             with backend.reading() as connection:
-                token = connection.scalar(select(runs.c.owner).where(_THIS), {"run_id": run_id})
-            if token in (None, self.owner.token) or not backend.is_locked(token):
+                token = next((run.owner for run in _RUN(connection, run_id=run_id)), None)
+            if token is None or token == self.owner.token or not backend.is_locked(token):
                 return
             if time.monotonic() > deadline:
                 raise ReplayError(
@@ -89,37 +97,37 @@ class Lease(Hold):
             time.sleep(0.02)
 
     def _check_replayable(self, connection: Connection, run_id: str) -> None:
-        if not connection.scalar(select(runs.c.id).where(_THIS), {"run_id": run_id}):
+        if not _RUN(connection, run_id=run_id):
             location = self.owner.backend.location
             raise ReplayError(f"Run {run_id} is no longer in the store at {location}.")
-        if other := connection.scalar(select(runs.c.id).where(runs.c.replay_of == run_id)):
-            raise ReplayError(f"A replay of run {run_id} has just begun: run {other}.")
+        for other in _REPLAY(connection, run_id=run_id):
+            raise ReplayError(f"A replay of run {run_id} has just begun: run {other.id}.")
 
     def claim(self, max_active: int | None) -> bool:
         """Takes a run that is waiting in the queue, and its turn."""
         with self.owner.backend.writing(exclusive="turns") as connection:
-            run = connection.execute(_WAITING, {"run_id": self.name}).first()
+            run = next(iter(_WAITING(connection, run_id=self.name)), None)
             if not run or (max_active and not self._has_room(connection, run.dag_id, max_active)):
                 return False
-            taken = {"run_id": self.name, "owner": self.owner.token, "active": True}
-            connection.execute(_UPDATE, taken)
-            self._number, self._dag_id = run
+            _UPDATE(connection, run_id=self.name, owner=self.owner.token, active=True)
+            self._number, self._dag_id, self._claimed = run.number, run.dag_id, True
         return True
 
     def admit(self, max_active: int) -> bool:
         """Takes this queued run's turn, if fewer than `max_active` of its DAG are running."""
         with self.owner.backend.writing(exclusive="turns") as connection:
             if room := self._has_room(connection, self._dag_id, max_active):
-                mine = runs.c.owner == self.owner.token, runs.c.ended_at.is_(None)
-                connection.execute(_UPDATE.where(*mine), {"run_id": self.name, "active": True})
+                _ADMIT(connection, run_id=self.name, token=self.owner.token, active=True)
         return room
 
     def _has_room(self, connection: Connection, dag_id: str, max_active: int) -> bool:
-        backend, of_dag = self.owner.backend, {"dag_id": dag_id}
-        for token in connection.scalars(_OWNERS, of_dag).all():
-            if token != self.owner.token and not backend.is_locked(token):
+        backend, running = self.owner.backend, 0
+        for token, count in _ACTIVE(connection, dag_id=dag_id):
+            if token == self.owner.token or backend.is_locked(token):
+                running += count
+            else:
                 endings.disown(backend, connection, runs.c.owner == token)
-        return bool(connection.execute(_ACTIVE, of_dag).scalar_one() < max_active)
+        return running < max_active
 
     def save(self, value: Any) -> Held:
         """Encodes a value now, so that later changes to it are not stored.
@@ -129,13 +137,23 @@ class Lease(Hold):
         """
         return values.save(self.owner.backend, self.name, value)
 
-    def describe(self, shape: Mapping[str, NodeInfo], output: Any) -> None:
-        """Adds the graph of a run that was queued before its body was traced."""
+    def describe(
+        self, shape: Mapping[str, NodeInfo], output: Any, entries: Sequence[Entry] = ()
+    ) -> None:
+        """Gives a claimed run its graph and first entries, in place of any from before it waited.
+
+        A run that this lease began has them already.
+        """
+        if not self._claimed:
+            return
+        assert self._number is not None
         packer = Packer(self.owner.backend, self.name)
-        row = {"run": self._number, "packet": pack_graph(packer, shape, output)}
         with self.owner.lock.writing(sync=False) as connection:
-            connection.execute(graphs.insert(), row)
-            packer.write(connection)
+            for drop in _DROP_START:
+                drop(connection, number=self._number)
+            _write_start(connection, packer, self._number, shape, output, entries)
+        packer.committed()
+        self._position = 1 if entries else 0
 
     def commit(self, entries: Sequence[Entry], *, sync: bool) -> None:
         """Appends the entries in one transaction, which with `sync` outlasts a power cut.
@@ -148,15 +166,14 @@ class Lease(Hold):
         packet = pack_entries(packer, entries)
         changes = self._changes(entries)
         if sync or changes or packer.unwritten or packer.borrowed:
-            row = {"run": self._number, "position": self._position, "packet": packet}
             # A run that has been reported as ended must not later turn out to have crashed.
             ends = "ended_at" in changes
             sync = sync or (ends and self.owner.backend.fails_alone)
             with self.owner.lock.writing(sync=sync) as connection:
-                connection.execute(batches.insert(), row)
+                _ADD_BATCH(connection, run=self._number, position=self._position, packet=packet)
                 packer.write(connection)
                 if changes:
-                    connection.execute(_UPDATE, {"run_id": self.name, **changes})
+                    _UPDATE(connection, run_id=self.name, **changes)
             packer.committed()
             self._ended = ends
         else:
@@ -193,7 +210,21 @@ class Lease(Hold):
     def give_up(self, connection: Connection) -> None:
         self._cancelled = self._lost = None
         if self._ended:
-            connection.execute(_LET_GO, {"run_id": self.name})
+            _UPDATE(connection, run_id=self.name, owner=None)
         elif self._number is not None:
             mine = (runs.c.id == self.name) & (runs.c.owner == self.owner.token)
             endings.disown(self.owner.backend, connection, mine)
+
+
+def _write_start(
+    connection: Connection,
+    packer: Packer,
+    run: int,
+    shape: Mapping[str, NodeInfo],
+    output: Any,
+    entries: Sequence[Entry],
+) -> None:
+    _ADD_GRAPH(connection, run=run, packet=pack_graph(packer, shape, output))
+    if entries:
+        _ADD_BATCH(connection, run=run, position=0, packet=pack_entries(packer, entries))
+    packer.write(connection)

@@ -20,6 +20,11 @@ class Location:
     passwords: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
 
+def default() -> str:
+    """Where to look when a store is needed and none is named."""
+    return os.environ.get("FLOWKIT_STORE") or ".flowkit"
+
+
 def parse(text: str) -> Location:
     """A URL with no password takes that of `FLOWKIT_STORE`, if it is otherwise the same."""
     if location := _url(text):

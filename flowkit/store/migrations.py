@@ -3,17 +3,17 @@
 from collections.abc import Callable
 
 from sqlalchemy import Connection, inspect, select
-from sqlalchemy.exc import DBAPIError
 
 from flowkit.model.errors import StoreError
 from flowkit.store import dedup, letters, ticks  # noqa: F401 - their tables are part of the format
 from flowkit.store.backend import Backend
+from flowkit.store.prepared import Prepared
 from flowkit.store.schema import formats, metadata
 
 STEPS: list[Callable[[Connection], object]] = []
 """The first takes a store from format 1 to format 2, and so on."""
 
-_VERSION = select(formats.c.version)
+_VERSION = Prepared(select(formats.c.version))
 
 
 def current_format() -> int:
@@ -37,7 +37,7 @@ def prepare(backend: Backend, *, create: bool) -> None:
         if not inspect(connection).has_table(formats.name):
             metadata.create_all(connection, checkfirst=False)
             connection.execute(formats.insert().values(version=current_format()))
-        found = connection.execute(_VERSION).scalar_one()
+        found = _version(connection)
         _refuse_newer(backend, found)
         for step in STEPS[found - 1 :]:
             step(connection)
@@ -47,11 +47,15 @@ def prepare(backend: Backend, *, create: bool) -> None:
 def _format_of(backend: Backend) -> int | None:
     with backend.reading() as connection:
         try:
-            return int(connection.execute(_VERSION).scalar_one())
-        except DBAPIError as error:
-            if not backend.is_missing_table(error.orig):
+            return _version(connection)
+        except backend.channel.failures as error:
+            if not backend.is_missing_table(error):
                 raise
     return None
+
+
+def _version(connection: Connection) -> int:
+    return int(_VERSION(connection)[0].version)
 
 
 def _refuse_newer(backend: Backend, found: int | None) -> None:

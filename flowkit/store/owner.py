@@ -6,8 +6,10 @@ thousand runs cost no more descriptors, connections or threads than one.
 
 from __future__ import annotations
 
+import atexit
 import os
 import threading
+import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Self
@@ -16,14 +18,22 @@ from sqlalchemy import Connection, bindparam, select
 
 from flowkit.model.errors import StoreError
 from flowkit.store.backend import Backend
+from flowkit.store.prepared import Prepared
 from flowkit.store.schema import locks, runs
 
 _POLL_SECONDS = 0.1
-_CANCELLED = select(runs.c.id).where(runs.c.owner == bindparam("token"), runs.c.cancel_requested)
+_MOST_IDLE = 2
+_CANCELLED = Prepared(
+    select(runs.c.id).where(runs.c.owner == bindparam("token"), runs.c.cancel_requested)
+)
+_idle: dict[Owner, None] = {}
 
 
 class Owner:
-    """It lasts while it has holds. A thread watches meanwhile for cancellations and a lost lock."""
+    """While it has holds, a thread watches for cancellations and a lost lock.
+
+    Without any it is idle, and keeps its lock for the next: a new one costs a third of a small run.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -34,24 +44,27 @@ class Owner:
         self._guard = threading.Lock()
         self._holds: set[Hold] = set()
         self._closing: set[Hold] = set()
-        self._over = threading.Event()
+        self._retired = False
+        self._watched = False
 
     def add(self, hold: Hold) -> bool:
         """Returns false if this owner can take no more."""
-        if self._pid != os.getpid() or self._over.is_set() or not self.lock.is_held():
+        if self._pid != os.getpid() or self._retired or not self.lock.is_held():
             return False
         with self._guard:
-            if self._over.is_set():
+            if self._retired or self.is_lost:
                 return False
-            if not self._holds:
+            if not self._watched:
                 threading.Thread(target=self._watch, name="flowkit-store", daemon=True).start()
+                self._watched = True
+            _idle.pop(self, None)
             self._holds.add(hold)
             return True
 
     def vouches_for(self, token: str) -> bool:
         """Whether the token is this process's, and in use: a shorter way than asking the system."""
         is_mine = token == self.token and self._pid == os.getpid()
-        return is_mine and not (self.is_lost or self._over.is_set())
+        return is_mine and not (self.is_lost or self._retired)
 
     def remove(self, hold: Hold) -> None:
         if self._pid != os.getpid() or hold not in self._holds:
@@ -64,7 +77,22 @@ class Owner:
             self._holds.remove(hold)
             if self._holds:
                 return
-            self._over.set()
+            _idle[self] = None
+        if self._closing or self.is_lost:
+            self.retire()
+        for oldest in list(_idle)[:-_MOST_IDLE]:
+            oldest.retire()
+
+    def retire(self) -> None:
+        """Gives up the lock for good, if this owner is idle."""
+        if self._pid != os.getpid():
+            _idle.pop(self, None)
+            return
+        with self._guard:
+            if self not in _idle:
+                return
+            del _idle[self]
+            self._retired = True
         self.lock.release()
 
     def finish_closing(self) -> None:
@@ -76,7 +104,7 @@ class Owner:
                 self._closing.discard(hold)
 
     def _watch(self) -> None:
-        while not self._over.wait(_POLL_SECONDS):
+        while self._stays_busy():
             if not self.lock.is_held():
                 self.is_lost = True
                 for hold in list(self._holds):
@@ -85,10 +113,23 @@ class Owner:
             self.finish_closing()
             with suppress(StoreError):
                 with self.backend.reading() as connection:
-                    cancelled = set(connection.scalars(_CANCELLED, {"token": self.token}))
+                    cancelled = {row.id for row in _CANCELLED(connection, token=self.token)}
                 for hold in list(self._holds) if cancelled else ():
                     if hold.name in cancelled:
                         hold.cancel()
+
+    def _stays_busy(self) -> bool:
+        time.sleep(_POLL_SECONDS)
+        with self._guard:
+            self._watched = bool(self._holds)
+            return self._watched
+
+
+@atexit.register
+def retire_idle() -> None:
+    """Gives up every lock that is not in use."""
+    for owner in list(_idle):
+        owner.retire()
 
 
 class Hold(ABC):

@@ -13,8 +13,9 @@ from sqlalchemy import Connection
 from flowkit.model.errors import StoreError
 from flowkit.model.values import ABSENT, Gathered, Held, Unsaved, value_of
 from flowkit.store.backend import Backend
+from flowkit.store.exact_json import from_json, to_json
 from flowkit.store.schema import borrowed, chunks
-from flowkit.store.values import Stored, from_json, save, saver_of, to_json
+from flowkit.store.values import Stored, save, saver_of
 
 
 class Packer:

@@ -14,7 +14,7 @@ from flowkit.model.errors import MissingPackage, StoreError
 from flowkit.store.backend import Backend, ProcessLock
 from flowkit.store.channel import Channel
 from flowkit.store.locations import Location
-from flowkit.store.schema import batches
+from flowkit.store.schema import batches, metadata
 
 try:
     import psycopg
@@ -44,6 +44,8 @@ class Postgres(Backend):
 
     def __init__(self, location: Location) -> None:
         self.location = location.shown
+        for index in (index for table in metadata.tables.values() for index in table.indexes):
+            index.dialect_kwargs["postgresql_where"] = index.dialect_kwargs.get("sqlite_where")
         try:
             given = psycopg.conninfo.conninfo_to_dict(location.shown)
         except (psycopg.Error, UnicodeError):
@@ -82,7 +84,7 @@ class Postgres(Backend):
     def create(self) -> None:
         """The database itself is for its administrator to make."""
 
-    def is_missing_table(self, error: BaseException | None) -> bool:
+    def is_missing_table(self, error: BaseException) -> bool:
         return isinstance(error, psycopg.errors.UndefinedTable)
 
     def reading(self) -> AbstractContextManager[Connection]:

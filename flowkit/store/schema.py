@@ -45,7 +45,8 @@ def run_column(**options: Any) -> Column[str]:
 
 
 def _index(name: str, *columns: Column[Any], where: ColumnElement[bool], **options: Any) -> None:
-    Index(f"flowkit_runs_{name}", *columns, sqlite_where=where, postgresql_where=where, **options)
+    # `Postgres` copies the condition. To name its dialect here would import it, which is slow.
+    Index(f"flowkit_runs_{name}", *columns, sqlite_where=where, **options)
 
 
 # SQLite counts up only a column that is declared INTEGER.

@@ -96,7 +96,7 @@ class Sqlite(Backend):
                     raise
                 time.sleep(0.01)
 
-    def is_missing_table(self, error: BaseException | None) -> bool:
+    def is_missing_table(self, error: BaseException) -> bool:
         return str(error).startswith("no such table")
 
     def reading(self) -> AbstractContextManager[Connection]:
@@ -124,6 +124,7 @@ class Sqlite(Backend):
     def take_lock(self, token: str) -> ProcessLock:
         with self.channel.explained():
             self.locks.mkdir(0o700, exist_ok=True)
+            self._sweep_locks()
             return _FileLock(self, self.locks / token)
 
     def is_locked(self, token: str) -> bool:
@@ -141,13 +142,16 @@ class Sqlite(Backend):
                 return True
             return False
 
+    def _sweep_locks(self) -> None:
+        """Removes the files of processes that died. A new one may be about to be locked."""
+        for path in self.locks.glob("*"):
+            with suppress(OSError, StoreError):
+                if path.stat().st_mtime < time.time() - _BUSY_SECONDS:
+                    self.is_locked(path.name)
+
     def tidy(self) -> None:
+        self._sweep_locks()
         with self.channel.turn, self.channel.explained():
-            for path in self.locks.glob("*"):
-                # A new file may be about to be locked.
-                with suppress(FileNotFoundError):
-                    if path.stat().st_mtime < time.time() - _BUSY_SECONDS:
-                        self.is_locked(path.name)
             self.channel.open()
             self.channel.cursor.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint")
 
@@ -183,14 +187,19 @@ class Sqlite(Backend):
 class _FileLock(ProcessLock):
     def __init__(self, backend: Sqlite, path: Path) -> None:
         self._backend = backend
-        self._path = path
+        self._path = str(path)
         self.descriptor = os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
+        self._file = os.fstat(self.descriptor)
         _held.add(self)
         if sys.platform != "win32":
             fcntl.flock(self.descriptor, fcntl.LOCK_EX)
 
     def is_held(self) -> bool:
-        return self in _held and os.access(self._path, os.F_OK)
+        try:
+            # A folder that was restored from a copy has a file of this name, but not locked.
+            return self in _held and os.path.samestat(os.stat(self._path), self._file)
+        except OSError:
+            return False
 
     def append(self, run: int, position: int, packet: bytes) -> None:
         channel = self._backend.channel
@@ -216,7 +225,7 @@ class _FileLock(ProcessLock):
             _held.remove(self)
             os.close(self.descriptor)
             with suppress(OSError):
-                self._path.unlink()
+                os.unlink(self._path)
 
 
 def _forget_locks() -> None:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import io
-import json
-import math
 import os
 import pickle
 from collections.abc import Iterator, Sequence
@@ -12,20 +10,19 @@ from contextlib import suppress
 from typing import Any
 from zlib import crc32
 
+from flowkit.model import collector
 from flowkit.model.errors import StoreError
 from flowkit.model.values import ABSENT, Held, Unsaved
 from flowkit.store.backend import Backend
+from flowkit.store.exact_json import fits_json, from_json, to_json
 from flowkit.store.previews import preview
 from flowkit.store.spool import Spool, Unspool
 
 JSON, PICKLE = "json", "pickle"
 _INLINE_BYTES = 1 << 10
 _LARGE_BYTES = 1 << 16
-# JSON is made and parsed whole, at several times the value's size. A pickle streams.
-_MOST_JSON_BYTES = 1 << 24
-_MOST_JSON_DEPTH = 100
-
-_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+ROW_BYTES = 100
+"""Roughly what a stored entry, node or row of data takes."""
 
 
 class Stored(Held):
@@ -57,8 +54,10 @@ class Stored(Held):
         self.key = key
 
     def load(self) -> Any:
-        if self.codec == JSON:
-            return from_json(b"".join(self._chunks()))
+        with collector.paused(self.size // ROW_BYTES):
+            return from_json(b"".join(self._chunks())) if self.codec == JSON else self._unpickle()
+
+    def _unpickle(self) -> Any:
         try:
             with io.BufferedReader(Unspool(self._chunks())) as file:
                 return pickle.load(file)
@@ -103,7 +102,7 @@ class Stored(Held):
 
 def save(backend: Backend, run_id: str, value: Any, *, secrets: bool = True) -> Held:
     """Encodes a value, and stores it at once if it is more than a chunk."""
-    data = to_json(value) if _is_json(value) else None
+    data = to_json(value) if fits_json(value) else None
     if data is not None and len(data) <= _INLINE_BYTES:
         return Stored(backend, JSON, len(data), (crc32(data),), data, None, None, value)
 
@@ -140,14 +139,6 @@ def saver_of(key: str) -> str:
     return key.rpartition(".")[0]
 
 
-def to_json(value: Any) -> bytes:
-    return (repr(value) if type(value) is int else _encode(value)).encode("utf-8", "surrogatepass")
-
-
-def from_json(data: bytes) -> Any:
-    return json.loads(data.decode("utf-8", "surrogatepass"))
-
-
 def _pickle(value: Any, spool: Spool, secrets: bool) -> Unsaved | None:
     """Returns what stands for the value if it cannot be pickled."""
     from flowkit.store import pickling  # Its imports are slow, and many runs need only JSON.
@@ -162,35 +153,3 @@ def _pickle(value: Any, spool: Spool, secrets: bool) -> Unsaved | None:
         reason = f"a {type(value).__name__} cannot be pickled ({type(error).__name__}: {error})"
         return Unsaved(reason, on_purpose=False, live=value)
     return None
-
-
-def _is_json(value: Any) -> bool:
-    """Whether JSON gives back the same types, and no list or dict is in it twice."""
-    level, seen, size = [value], set(), 0
-    for _ in range(_MOST_JSON_DEPTH):
-        below: list[Any] = []
-        for element in level:
-            kind = type(element)
-            if kind is str:
-                size += len(element)
-            elif kind is int:
-                if element.bit_length() > 2000:  # Python may refuse to print more digits.
-                    return False
-            elif kind is list or kind is dict:
-                size += 8 * len(element)
-                if id(element) in seen or size > _MOST_JSON_BYTES:
-                    return False
-                seen.add(id(element))
-                below += element
-                if kind is dict:
-                    if not {str}.issuperset(map(type, element)):
-                        return False
-                    below += element.values()
-            elif not (
-                element is None or kind is bool or (kind is float and math.isfinite(element))
-            ):
-                return False
-        if not below:
-            return size <= _MOST_JSON_BYTES
-        level = below
-    return False

@@ -7,6 +7,7 @@ import pytest
 
 from flowkit import DefinitionError, ReplayError, Store, UnknownRun, dag, node
 from flowkit.store.database import open_database
+from flowkit.store.owner import retire_idle
 from flowkit.store.schema import runs
 from tests.support.stored import everything_in, failure_of, header, returning, row_counts
 
@@ -38,6 +39,7 @@ def test_old_runs_go_with_their_children_values_and_files(store):
     age(store)
     assert Store(store).prune(timedelta(days=1)) == 2
     assert row_counts(store) == {"flowkit_format": 1}
+    retire_idle()
     assert list(Path(store).glob("flowkit-*/*")) == []
 
 
