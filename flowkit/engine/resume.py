@@ -14,6 +14,7 @@ from flowkit.engine.fingerprints.hidden import differing
 from flowkit.engine.inputs import arguments
 from flowkit.engine.journal import LiveJournal
 from flowkit.engine.mapping import Expansion, ItemKeys
+from flowkit.model import collector
 from flowkit.model.arguments import refs_in
 from flowkit.model.checks import suggest
 from flowkit.model.errors import FlowkitError, ReplayError, UnknownRun
@@ -105,7 +106,8 @@ def plan(
     graph: Graph, before: Journal, scope: Scope, context: Variables, changed: Collection[str] = ()
 ) -> ReplayPlan:
     """`changed` names the nodes whose arguments differ, whatever their fingerprints say."""
-    return _Inspector(graph, before, context, {}).plan(scope, changed)
+    with collector.paused(len(before.entries())):
+        return _Inspector(graph, before, context, {}).plan(scope, changed)
 
 
 def check_names(result: ReplayPlan, scope: Scope) -> None:

@@ -113,9 +113,9 @@ class Cases:
         # A new parameter that reaches the code through a closure is an argument in all but name.
         case.new_arguments |= self._scope.new_params and new.code != old.code
 
-    def grow(self, verdicts: Mapping[str, Verdict]) -> bool:
-        """Adds what these verdicts need, and says whether any of it is new."""
-        size = len(self._needed) + len(self._followed) + len(self._torn_down)
+    def grow(self, verdicts: Mapping[str, Verdict]) -> set[str]:
+        """Adds what these verdicts need, and returns the nodes whose case that has changed."""
+        needed, followed, torn_down = set(self._needed), set(self._followed), set(self._torn_down)
         running = {node for node, verdict in verdicts.items() if verdict.runs}
         users: dict[str, set[str]] = {}
         for node, info in reversed(list(self._shape.items())):
@@ -130,7 +130,7 @@ class Cases:
         for info in self._shape.values():
             if info.setups:
                 self._note_teardown(info, running, users)
-        return size != len(self._needed) + len(self._followed) + len(self._torn_down)
+        return self._needed - needed | self._followed - followed | self._torn_down - torn_down
 
     def _note_teardown(self, info: NodeInfo, running: set[str], users: dict[str, set[str]]) -> None:
         """Once a teardown has acted, work within its reach needs its setups made anew."""

@@ -31,12 +31,18 @@ def plan_replay(
     gone = [node for node in history.pasts if node not in shape and node not in whole]
     cases = Cases(shape, output if scope.needs_output else (), gone, history, scope)
     judge = Judge(scope, inspector)
-    while True:
-        verdicts: dict[str, Verdict] = {}
+    verdicts: dict[str, Verdict] = {}
+    undecided = set(shape)
+    while undecided:
+        changed: set[str] = set()
         for node, info in shape.items():
-            verdicts[node] = judge.node(cases.of(info, verdicts), history.pasts.get(node) or Past())
-        if not cases.grow(verdicts):
-            break
+            if node in undecided or not changed.isdisjoint(info.upstream):
+                old = verdicts.get(node)
+                new = judge.node(cases.of(info, verdicts), history.pasts.get(node) or Past())
+                if old and (old.runs, old.invalidates) != (new.runs, new.invalidates):
+                    changed.add(node)
+                verdicts[node] = new
+        undecided = cases.grow(verdicts)
 
     plan = ReplayPlan(before.id)
     for node, verdict in verdicts.items():
@@ -45,8 +51,9 @@ def plan_replay(
         plan.problems += verdict.problems
         plan.invalidates |= verdict.invalidates
         plan.pasts[node] = verdict.past
-        risky = is_guarded(info) or info.kind == "child"
-        if info.mapped and risky and (info.kind == "child" or scope.choice(name) != RERUN):
+        if info.mapped and (
+            info.kind == "child" or (is_guarded(info) and scope.choice(name) != RERUN)
+        ):
             plan.pasts.update(history.shelve_items(info, verdict.past))
         if newcomers := verdict.past.newcomers:
             keys = inspector.item_keys(node, cases.of(info, verdicts).same_data)
