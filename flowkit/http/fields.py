@@ -5,6 +5,7 @@ Each function notes the secrets that it reveals in `secrets`. No error shows a v
 
 import math
 import re
+from collections import deque
 from collections.abc import KeysView, Mapping, Set, ValuesView
 from datetime import date, time
 from decimal import Decimal
@@ -20,6 +21,7 @@ from flowkit.http.errors import InvalidRequest
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _NOT_IN_HEADERS = re.compile("[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
+_UNRESERVED = re.compile(r"[A-Za-z0-9_.~-]*")
 _FRAMING = ("content-length", "transfer-encoding")
 
 
@@ -35,7 +37,7 @@ def dtype_kind(value: object) -> str:
 
 def elements(what: str, value: Any) -> list[Any] | None:
     """What a list, a set, an array or a Series holds. Anything else gives `None`."""
-    if isinstance(value, list | tuple | range | KeysView | ValuesView):
+    if isinstance(value, list | tuple | range | deque | KeysView | ValuesView):
         return list(value)
     if isinstance(value, Set):
         return sorted(value, key=repr)  # So that a replay sends the same bytes.
@@ -125,9 +127,7 @@ def encoded(what: str, fields: Mapping[str, Any], secrets: list[str]) -> str:
 
 
 def escaped(text: str) -> str:
-    if text.isascii() and text.isalnum():
-        return text
-    return quote(utf8(text), safe="")
+    return text if _UNRESERVED.fullmatch(text) else quote(utf8(text), safe="")
 
 
 def utf8(text: str) -> bytes:

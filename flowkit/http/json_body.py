@@ -3,18 +3,24 @@
 import dataclasses
 import json
 import math
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Mapping, Set
+from contextlib import suppress
+from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
 from typing import Any
+from uuid import UUID
 
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
 from flowkit.http.errors import InvalidRequest
 from flowkit.http.fields import dtype_kind, elements, identifier, kind_of
 
-_PYDANTIC_MASK = str(SecretStr("secret"))
+_SECRETS = (SecretStr, SecretBytes, Secret)
+_STARS = str(SecretStr("secret"))
+_EVERYDAY = frozenset({date, datetime, UUID})
 
 
 def json_bytes(value: Any, secrets: list[str]) -> bytes:
@@ -34,9 +40,16 @@ def json_bytes(value: Any, secrets: list[str]) -> bytes:
 
 def _plain(secrets: list[str], value: Any) -> Any:
     """One step towards plain data, for a value that the json module does not know."""
-    if isinstance(value, SecretStr):
-        secrets.append(value.get_secret_value())
-        return secrets[-1]
+    if type(value) in _EVERYDAY:
+        return to_jsonable_python(value)
+    if isinstance(value, BaseModel):
+        return _dumped(value)
+    if isinstance(value, _SECRETS):
+        revealed = value.get_secret_value()
+        secrets.append(
+            revealed.decode(errors="replace") if type(revealed) is bytes else str(revealed)
+        )
+        return revealed
     if isinstance(value, Mapping):
         return dict(value)
     if (listed := elements("json", value)) is not None:
@@ -49,24 +62,39 @@ def _plain(secrets: list[str], value: Any) -> Any:
         return time
     if isinstance(value, Decimal) and not value.is_finite():
         return math.nan
-    try:
-        if isinstance(value, BaseModel):
-            dump = partial(value.model_dump, by_alias=True, warnings=False)
-            return _restored(dump(mode="json"), dump())
+    with suppress(TypeError, ValueError):
         if value == value:  # pandas' missing values are not.
             return to_jsonable_python(value)
-    except (TypeError, ValueError):
-        pass
-    raise InvalidRequest(f"json holds {kind_of(value)}, which has no JSON form. Convert it first.")
+    raise _formless(value)
+
+
+def _dumped(model: BaseModel) -> Any:
+    with suppress(TypeError, ValueError):
+        dumped = model.model_dump(mode="json", by_alias=True, warnings=False)
+        return _restored(dumped, model.model_dump(by_alias=True, warnings=False))
+    raise _formless(model)
 
 
 def _restored(dumped: Any, original: Any) -> Any:
     """Puts back what pydantic replaces in JSON: a secret by stars, and NaN by null."""
-    if isinstance(dumped, dict) and isinstance(original, dict) and len(dumped) == len(original):
-        return dict(zip(dumped, map(_restored, dumped.values(), original.values()), strict=True))
-    if isinstance(original, list | tuple) and isinstance(dumped, list):
-        return list(map(_restored, dumped, original)) if len(dumped) == len(original) else dumped
-    if isinstance(original, SecretStr) and dumped == _PYDANTIC_MASK:
-        return original
-    is_lost = dumped is None and isinstance(original, float) and not math.isfinite(original)
-    return original if is_lost else dumped
+    if dumped is None:
+        return original if isinstance(original, float) and not math.isfinite(original) else None
+    if type(dumped) is str:
+        is_masked = isinstance(original, _SECRETS) and dumped in (_STARS, str(original))
+        return original if is_masked else dumped
+    if type(dumped) is dict and isinstance(original, dict) and len(dumped) == len(original):
+        return {
+            key: now if now is was else _restored(now, was)
+            for (key, now), was in zip(dumped.items(), original.values(), strict=True)
+        }
+    if type(dumped) is not list:
+        return dumped
+    if isinstance(original, Set):  # The two need not be in one order.
+        return original if any(isinstance(part, _SECRETS) for part in original) else dumped
+    if isinstance(original, list | tuple | deque) and len(dumped) == len(original):
+        return list(map(_restored, dumped, original))
+    return dumped
+
+
+def _formless(value: object) -> InvalidRequest:
+    return InvalidRequest(f"json holds {kind_of(value)}, which has no JSON form. Convert it first.")

@@ -1,6 +1,7 @@
 """How arguments become a URL, headers and a body."""
 
 import email
+from collections import deque
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -12,7 +13,7 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 import pytest
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field, Secret, SecretBytes, SecretStr
 
 from flowkit import dag, node
 from flowkit.http import Api, InvalidRequest
@@ -177,6 +178,23 @@ def test_a_json_body_may_hold_everyday_types(server, api):
         {"day": "2027-01-02"},
         *("0.10", str(ID), "red", [0, 1], [1, 2]),
     ]
+
+
+@pytest.mark.parametrize(
+    ("value", "sent"),
+    [
+        (SecretBytes(b"hush"), "hush"),
+        (Secret[date](DAY), "2027-01-02"),
+        ({SecretStr("hush")}, ["hush"]),
+        (deque([SecretStr("hush")]), ["hush"]),
+        ({"a": (SecretStr("hush"), SecretStr(""))}, {"a": ["hush", ""]}),
+    ],
+    ids=["bytes", "any type", "set", "deque", "nested"],
+)
+def test_a_secret_in_a_json_body_is_never_sent_as_stars(server, api, value, sent):
+    api.post().run([value, Login(user="u", password="p", extra=value)])
+    bare, login = server.seen[0].json
+    assert bare == login["extra"] == sent
 
 
 @pytest.mark.parametrize(
