@@ -1,4 +1,4 @@
-"""One attempt of an HTTP node, from its arguments to its value or its page."""
+"""One attempt of an HTTP node, from its arguments to its value."""
 
 from __future__ import annotations
 
@@ -7,26 +7,22 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from flowkit.http import fields, places
-from flowkit.http.errors import (
-    HttpError,
-    InvalidRequest,
-    PaginationError,
-    ResponseError,
-    RetryAfterTooLong,
-)
+from flowkit.http.errors import HttpError, InvalidRequest, ResponseError, RetryAfterTooLong
 from flowkit.http.exchange import Exchange, locate
-from flowkit.http.pagination.paginator import Paginator
-from flowkit.http.pagination.progress import Progress, turn
 from flowkit.http.reading import Sink
-from flowkit.http.request import Request, build
+from flowkit.http.request import Request, addressed, build
 from flowkit.http.response import Response
 from flowkit.http.routes import Base, Route
+from flowkit.model import collector
 from flowkit.model.context import context
 from flowkit.model.errors import FlowkitError, NoRetry, RetryLater, Skip
-from flowkit.model.values import ABSENT, Page
+from flowkit.model.values import ABSENT
 
 if TYPE_CHECKING:
     from flowkit.http.task import HttpTask
+
+_LARGE_BYTES = 2**20
+"""From this size on, the cycle collector would take half of the time of parsing."""
 
 
 class HttpAttempt:
@@ -36,34 +32,37 @@ class HttpAttempt:
     def __init__(self, task: HttpTask, arguments: dict[str, Any]) -> None:
         self.task = task
         self.arguments = arguments
-        self.context = context()
 
     async def make(self) -> Any:
-        task, memo = self.task, self.context.memo
+        task, arguments = self.task, self.arguments
+        route = task.route
         try:
-            if (request := memo.get("request")) is None:
-                route = task.route or Route(Base("url", self.arguments["url"]), "")
-                request = memo["request"] = await build(task.method, route, self.arguments)
+            if route and len(arguments) == len(route.names) and not task.paginate:
+                # Placeholders alone cannot change, so there is nothing to keep for a retry.
+                request = addressed(task.method, route, arguments)
+            elif "request" in (memo := context().memo):
+                request = memo["request"]
+            else:
+                route = route or Route(Base("url", arguments["url"]), "")
+                request = memo["request"] = await build(task.method, route, arguments)
             return await self.value(request)
         except FlowkitError as error:
             self._explain(error)
             raise
 
     async def value(self, request: Request) -> Any:
-        task = self.task
-        if task.paginate:
-            return await self._page(task.paginate, request)
+        parse = self.task.parse
         response = await self.answer(request)
-        if response is None or task.parse == "response":
+        if response is None or parse == "response":
             return response
-        if not response.body or (task.parse == "json" and response.body.isspace()):
+        if not response.body or (parse == "json" and response.body.isspace()):
             return None
-        if task.parse != "json":
-            return response.text if task.parse == "text" else response.body
-        value = response.json()
-        if task.items_at and (value := places.find(task.items_at, value)) is ABSENT:
-            raise ResponseError(f"the body has nothing at {places.name_of(task.items_at)}.")
-        return task.model.validate(value, "the body") if task.model else value
+        if parse != "json":
+            return response.text if parse == "text" else response.body
+        if len(response.body) < _LARGE_BYTES:
+            return self._parsed(response)
+        with collector.paused(collector.LARGE):
+            return self._parsed(response)
 
     async def answer(self, request: Request, sink: Sink | None = None) -> Response | None:
         """A successful response, or `None` for a status in `none_on`."""
@@ -83,7 +82,7 @@ class HttpAttempt:
             return response
         error = exchange.status_error(response)
         error.transient |= renews
-        wait, ceiling = exchange.retry_after or 0, self.context.retry.max_delay
+        wait, ceiling = exchange.retry_after or 0, context().retry.max_delay
         if error.transient and wait > ceiling:
             raise RetryAfterTooLong(
                 f"{error} It asks for a wait of {wait:,.1f} s, more than max_delay of "
@@ -91,29 +90,17 @@ class HttpAttempt:
             )
         raise error
 
-    async def _page(self, paginator: Paginator, request: Request) -> Page | None:
-        task, memo = self.task, self.context.memo
-        # Quicker than the checkpoint, but ahead of it if the last attempt timed out at its end.
-        known = memo.get("progress") if self.context.attempt == 1 else None
-        progress = Progress(*known or self.context.checkpoint or (1, paginator.first))
-        self.page = progress.page
-        response = await self.answer(paginator.request_at(request, progress.position))
-        if response is None:
-            if self.page == 1:
-                return None
-            raise PaginationError("its status is in none_on, but earlier pages had rows.")
-        assert self.exchange is not None
-        seen = memo.setdefault("seen", {})
-        page = turn(paginator, task.items_at, progress, self.exchange, response, seen)
-        memo["progress"] = page.checkpoint
-        if model := task.model:
-            rows = [model.validate(row, f"row {n}") for n, row in enumerate(page.rows, 1)]
-            return replace(page, rows=rows)
-        return page
+    def _parsed(self, response: Response) -> Any:
+        model, place = self.task.model, self.task.items_at
+        if not place:
+            return model.validate_body(response) if model else response.json()
+        if (value := places.find(place, response.json())) is ABSENT:
+            raise ResponseError(f"the body has nothing at {places.name_of(place)}.")
+        return model.validate(value, "the body") if model else value
 
     def _keyed(self, request: Request, key: Any) -> Request:
         if key is True:
-            text = self.context.operation_key
+            text = context().operation_key
         elif not (text := fields.header_value("Idempotency-Key", key, request.secrets)):
             raise InvalidRequest("idempotency_key is empty.")
         elif self.page and self.page > 1:
@@ -124,7 +111,7 @@ class HttpAttempt:
 
     def _renews(self, exchange: Exchange, response: Response) -> bool:
         """Whether this is a 401 that a new token may cure. The second in a row is not."""
-        memo, auth = self.context.memo, self.task.auth
+        memo, auth = context().memo, self.task.auth
         was_rejected = memo.pop("rejected", False)
         if response.status != 401 or not (auth and exchange.at_home):
             return False

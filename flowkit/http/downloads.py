@@ -14,6 +14,7 @@ from flowkit.http.errors import DownloadError, InvalidRequest
 from flowkit.http.fields import kind_of
 from flowkit.http.request import Request
 from flowkit.http.task import OPTIONAL, HttpTask
+from flowkit.model.context import context
 from flowkit.model.values import value_of
 
 READING_OPTIONS = ("parse", "model", "items_at", "paginate")
@@ -25,7 +26,7 @@ class DownloadAttempt(HttpAttempt):
             raise InvalidRequest(f"to is {kind_of(to)}. Give the path of a file.")
         target = Path(to).expanduser()
         # Named after the operation, so that a replay takes over what a crash left behind.
-        partial = target.parent / f".flowkit-{self.context.operation_key}.part"
+        partial = target.parent / f".flowkit-{context().operation_key}.part"
         with _writing(target):
             if target.is_dir() or str(to).endswith(("/", os.sep)):
                 raise InvalidRequest(f"to is a folder, {target}. Give the path of a file.")

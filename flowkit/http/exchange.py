@@ -69,9 +69,15 @@ class Exchange:
                 while self._redirects(answer := await self._send(pool)):
                     pass
                 try:
-                    return await self._read(answer, sink and _patient(sink, pool, task, seconds))
+                    response = self._heard(answer)
+                    if sink or (body := body_at_hand(answer, self.settings.max_bytes)) is None:
+                        sink = sink and _patient(sink, pool, task, seconds)
+                        body = await self._read(answer, sink)
+                    response.body = body
+                    return response
                 finally:
-                    answer.release()
+                    if not answer.closed:
+                        answer.release()
             finally:
                 expired = pool.deadlines.stop(task)
         except asyncio.CancelledError:
@@ -155,26 +161,24 @@ class Exchange:
             proxy=pool.proxy_for(url) if settings.proxy is None else settings.proxy or None,
         )
 
-    async def _read(self, answer: ClientResponse, sink: Sink | None) -> Response:
+    def _heard(self, answer: ClientResponse) -> Response:
+        """Notes the status and headers, which count even if the body is lost."""
         settings = self.settings
         self.response = response = Response(answer.status, answer.headers.copy(), b"")
         if header := response.headers.get("Retry-After"):
             self.retry_after = retry_after(header, current_clock.get().now())
             if self.retry_after and response.status == 429 and settings.hold and self.at_home:
                 limits.pause(settings.hold, self.retry_after)
-        limit = settings.max_bytes or math.inf
-        succeeded = response.status in settings.expected_status
-        if succeeded and not sink and (body := body_at_hand(answer, limit)) is not None:
-            response.body = body
-            return response
-        buffer = BytesIO()
-        if succeeded:
+        return response
+
+    async def _read(self, answer: ClientResponse, sink: Sink | None) -> bytes:
+        limit, buffer = self.settings.max_bytes or math.inf, BytesIO()
+        if answer.status in self.settings.expected_status:
             await read_body(answer, sink or buffer.write, limit, foresee=True)
         else:
             with suppress(HttpError):
                 await read_body(answer, buffer.write, min(limit, _ERROR_BYTES), foresee=False)
-        response.body = buffer.getvalue()
-        return response
+        return buffer.getvalue()
 
 
 def locate(error: HttpError, method: str, url: str, problem: str, page: int | None = None) -> None:

@@ -26,7 +26,7 @@ def name_of(place: Place) -> str:
 def find(place: Place, body: Any) -> Any:
     """What is at that place, or `ABSENT`."""
     if isinstance(place, str):
-        return _walk(place, body)
+        return body[place] if type(body) is dict and place in body else _walk(place, body)
     try:
         return place(body)
     except FlowkitError:

@@ -18,10 +18,10 @@ _INFLATED = ("gzip", "x-gzip", "deflate")
 _UNREADABLE = ("br", "zstd", "compress")
 
 
-def body_at_hand(response: ClientResponse, limit: float) -> bytes | None:
-    """The body, if it is plain and has all arrived, as a small one does with its headers."""
+def body_at_hand(response: ClientResponse, limit: int | None) -> bytes | None:
+    """The body, if it is small and plain and has all arrived, as most do with their headers."""
     content = response.content
-    if content.is_eof() and content.total_bytes <= limit:
+    if content.is_eof() and content.total_bytes <= min(limit or _PIECE, _PIECE):
         return None if "Content-Encoding" in response.headers else content.read_nowait()
     return None
 

@@ -40,13 +40,17 @@ class Request:
         return Request(self.method, url, self.headers, self.body, self.shown, self.secrets)
 
 
+def addressed(method: str, route: Route, placeholders: Mapping[str, Any]) -> Request:
+    """A request that is only a URL."""
+    secrets = route.base.secrets.copy()
+    url, shown = route.fill(placeholders, {}, secrets) if placeholders else route.bare
+    return Request(method, url, CIMultiDict(), None, shown, secrets)
+
+
 async def build(method: str, route: Route, arguments: Mapping[str, Any]) -> Request:
     secrets = route.base.secrets.copy()
     params: dict[str, Any] = {}
     headers: CIMultiDict[str] = CIMultiDict()
-    if len(arguments) == len(route.names):  # Placeholders alone, as in most mapped calls.
-        url, shown = route.fill(arguments, params, secrets)
-        return Request(method, url, headers, None, shown, secrets)
     for layer in _layers("params", arguments):
         params.update(layer)
     url, shown = route.fill(arguments, params, secrets)

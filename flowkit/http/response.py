@@ -11,6 +11,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from multidict import CIMultiDict
+from pydantic_core import from_json
 
 from flowkit.http.errors import ResponseError
 
@@ -38,7 +39,7 @@ class Response:
         declared = Message()
         declared["Content-Type"] = self.headers.get("Content-Type", "")
         try:
-            return self.body.decode(declared.get_content_charset("utf-8"))
+            return self.body.decode(declared.get_content_charset("utf-8")).removeprefix("\ufeff")
         except (ValueError, LookupError):
             raise ResponseError(
                 "the body is not text in its declared charset (by default UTF-8). "
@@ -47,8 +48,12 @@ class Response:
 
     def json(self) -> Any:
         """The body as JSON, whatever its content type says; `None` if it is empty."""
-        if not self.body or self.body.isspace():
-            return None
+        try:
+            return from_json(self.body, cache_strings="keys")
+        except ValueError:
+            # The json module takes twice as long, but also reads a BOM and half an emoji.
+            if not self.body or self.body.isspace():
+                return None
         try:
             return json.loads(self.body)
         except json.JSONDecodeError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
@@ -57,6 +58,11 @@ class Route:
         self.query_names = {name for name, _ in parse_qsl(query, keep_blank_values=True)}
         self._base_query = urls.merged(base.url.raw_query_string, self.query_names, "")
         self.shown = self._shown_root + path
+
+    @cached_property
+    def bare(self) -> tuple[URL, str]:
+        """What `fill` gives when there is nothing to fill in."""
+        return self.fill({}, {}, [])
 
     def fill(
         self, arguments: Mapping[str, Any], params: Mapping[str, Any], secrets: list[str]

@@ -9,6 +9,7 @@ from flowkit.http.attempt import HttpAttempt
 from flowkit.http.auth import Auth
 from flowkit.http.errors import HttpError, RetryAfterTooLong
 from flowkit.http.exchange import locate
+from flowkit.http.pagination.attempt import PageAttempt
 from flowkit.http.pagination.paginator import Paginator
 from flowkit.http.places import Place
 from flowkit.http.request import BODIES, FIXED
@@ -31,6 +32,8 @@ _CREDENTIALS = frozenset({"authorization", "proxy-authorization", "cookie", "x-a
 
 class HttpParameters(Parameters):
     def unbound(self, given: int, names: Collection[str]) -> list[str]:
+        if not names:
+            return super().unbound(given, names)
         missing = super().unbound(given, [name for name in names if name not in FIXED.values()])
         has_body = "data" in names or "files" in names
         return [name for name in missing if not (name == "json" and has_body)]
@@ -44,9 +47,10 @@ class _Function:
         self.lineage = lineage
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        task = self.task
         if args:
-            kwargs.update(zip(self.task.parameters.positional, args, strict=False))
-        return self.task.attempt(self.task, kwargs).make()
+            kwargs.update(zip(task.parameters.positional, args, strict=False))
+        return (PageAttempt if task.paginate else task.attempt)(task, kwargs).make()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Function) and other.lineage is self.lineage

@@ -7,6 +7,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails, core_schema, to_json
 
 from flowkit.http.errors import ResponseError
+from flowkit.http.response import Response
 
 _SHOWN = 3
 _STOCK = frozenset(get_args(core_schema.ErrorType))
@@ -24,6 +25,16 @@ class Model:
             raise ValueError("a type that pydantic can validate, like list[Order]") from None
         self.kind = kind
 
+    def validate_body(self, response: Response) -> Any:
+        """Straight from the bytes, which spares making the plain values first."""
+        try:
+            return self._adapter.validate_json(response.body)
+        except ValidationError as error:
+            found = error.errors(include_url=False, include_input=False)
+        if found[0]["type"] == "json_invalid":
+            return self.validate(response.json(), "the body")
+        raise self._misfit("the body", found)
+
     def validate(self, value: Any, what: str) -> Any:
         try:
             # As JSON, in which even a strict model takes a string for a date.
@@ -32,9 +43,7 @@ class Model:
             found = error.errors(include_url=False, include_input=False)
         except ValueError:
             raise ResponseError(f"{what} is too deep, or is not valid JSON data.") from None
-        more = f"; and {len(found) - _SHOWN:,} more" if len(found) > _SHOWN else ""
-        problems = "; ".join(map(self._problem, found[:_SHOWN]))
-        raise ResponseError(f"{what} does not fit the model: {problems}{more}.")
+        raise self._misfit(what, found)
 
     def code(self) -> list[Any]:
         """The classes that the type is made of."""
@@ -46,6 +55,11 @@ class Model:
     @cached_property
     def _schema(self) -> str:
         return repr(self._adapter.core_schema)
+
+    def _misfit(self, what: str, found: list[ErrorDetails]) -> ResponseError:
+        more = f"; and {len(found) - _SHOWN:,} more" if len(found) > _SHOWN else ""
+        problems = "; ".join(map(self._problem, found[:_SHOWN]))
+        return ResponseError(f"{what} does not fit the model: {problems}{more}.")
 
     def _problem(self, error: ErrorDetails) -> str:
         # A key that the model does not name is the body's, and so may be a message's details.

@@ -150,6 +150,45 @@ def test_an_odd_server_still_gives_all_rows(wire, style, answers, rows):
     assert len(server.seen) == len(answers)
 
 
+@pytest.mark.parametrize(
+    ("style", "answer", "words"),
+    [
+        (Cursor("c", "cursor"), page(next_cursor="a"), "nothing at 'cursor', yet .*'next_cursor'"),
+        (Cursor("c", "next"), page([], meta={"nextPageToken": "a"}), "'nextPageToken'"),
+        (Cursor("c", "mtea.curser"), page(has_more=True), "'has_more'"),
+        (Cursor("c", "pagng.curser"), page(paging={"cursor": "a"}), "'cursor'"),
+        (Cursor("c", "scroll_id"), page(meta={"scrollId": "a"}), "'scrollId'"),
+        (Cursor("c", "rows.-1.ID"), page([{"id": 1}]), "'id'"),
+        (NextLink("nextLink"), page(**{"@odata.nextLink": "/2"}), "'@odata.nextLink'"),
+        (NextLink(), page(links={"next": "/2"}), "no Link header, yet .*'next'"),
+        (NextLink("next"), reply({"rows": [1]}, Link="</2>; rel=next"), r"Use NextLink\(\)"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_wrong_at_does_not_pass_for_the_last_page(wire, style, answer, words):
+    with pytest.raises(PaginationError, match=words):
+        raise error_of(puller(wire(answer), style))
+
+
+@pytest.mark.parametrize(
+    ("style", "fields"),
+    [
+        (Cursor("c", "nextPageToken"), {"nextSyncToken": "a"}),
+        (Cursor("c", "next_page_cursor"), {"last_page_cursor": "a", "has_more": False}),
+        (Cursor("c", "meta.token"), {"next_cursor": 0, "next_offset": "0", "next": None}),
+        (Cursor("c", "rows.-1.after"), {"rows": [{"next": "stop", "more": True}]}),
+        (Cursor("c", "token", total="n"), {"next_page": 2, "n": 1}),
+        (Cursor("c", lambda body: body.get("token")), {"next_page": 2}),
+        (NextLink("paging.next"), {"paging": {"cursors": {"before": "a", "after": "b"}}}),
+        (NextLink("links.next.href"), {"href": "/", "links": {"self": {"href": "/"}}}),
+        (NextLink("@odata.nextLink"), {"@odata.deltaLink": "/delta"}),
+    ],
+    ids=range(9),
+)
+def test_an_only_page_may_lack_its_cursor(wire, style, fields):
+    assert len(puller(wire(page(**fields)), style).run().output) == 1
+
+
 def test_a_body_that_is_no_list_points_to_items_at(wire):
     assert "items_at=" in str(error_of(Api(wire(page()).url).get(paginate=NextLink())))
 

@@ -1,5 +1,6 @@
 """The parsers that flowkit has of its own, by table and by seeded fuzzing."""
 
+import json
 import math
 import time
 from contextlib import suppress
@@ -10,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flowkit.http import InvalidRequest, PaginationError
+from flowkit.http import InvalidRequest, PaginationError, Response, ResponseError
 from flowkit.http.pagination.cursors import next_link
 from flowkit.http.places import find, put
 from flowkit.http.response import retry_after
@@ -61,6 +62,16 @@ def test_retry_after_is_read_in_any_zone(far_zone, header, seconds):
 def test_any_retry_after_is_a_finite_wait_or_ignored(header):
     seconds = retry_after(header, NOW)
     assert seconds is None or 0 <= seconds < math.inf
+
+
+@fuzz
+@given(st.from_regex(r"-?[0-9]{1,25}(\.[0-9]{0,25})?([eE][+-]?[0-9]{1,3})?", fullmatch=True))
+def test_any_number_is_read_as_the_json_module_reads_it(number):
+    def read(parse):
+        with suppress(ValueError, ResponseError):
+            return repr(parse())
+
+    assert read(Response(200, {}, number.encode()).json) == read(lambda: json.loads(number))
 
 
 PATH_PIECES = ("/", "\\", ".", "..", "%2e", "%2f", "%", "?", "#", "@", ":", "//", " ", "a", ";")

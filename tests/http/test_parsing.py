@@ -1,5 +1,6 @@
 """How a body becomes a value."""
 
+import gc
 import pickle
 from datetime import date
 from typing import Annotated
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from flowkit.http import Api, ResponseError
 from tests.support.calls import QUICK, error_of
+from tests.support.wire import reply
 
 URL = "http://127.0.0.1/"
 get = Api(URL, retry=QUICK).get
@@ -28,6 +30,9 @@ class Order(BaseModel):
         (b'\xef\xbb\xbf["\xc3\xa9"]', "text/plain", {}, ["é"]),
         ('["é"]'.encode("utf-16"), "application/json", {}, ["é"]),
         (b"12345678901234567890123", "application/json", {}, 12345678901234567890123),
+        (b'["\\ud83d"]', "application/json", {}, ["\ud83d"]),
+        (b"\xef\xbb\xbf[1]", "application/json", {"model": list[int]}, [1]),
+        (b"\xef\xbb\xbfid,name", "text/csv", {"parse": "text"}, "id,name"),
         (b"", "application/json", {}, None),
         (b" \r\n", "application/json", {}, None),
         (b"", "text/plain", {"parse": "text"}, None),
@@ -55,6 +60,7 @@ def test_a_body_gives_its_value(mocked, body, kind, options, value):
     ("body", "options", "words"),
     [
         (b"<html>", {}, "is not JSON .*line 1, column 1"),
+        (b"<html>", {"model": Order}, "is not JSON .*line 1, column 1"),
         (b'{"a": 1}{"a": 2}', {}, "Extra data"),
         (b'["\xe9"]', {}, "not JSON in UTF-8"),
         (b"[" * 1_000_000, {}, "nested too deeply"),
@@ -75,6 +81,13 @@ def test_a_bad_body_is_named_and_not_retried(mocked, body, options, words):
     with pytest.raises(ResponseError, match=words) as caught:
         raise error_of(get(**options))
     assert (caught.value.status, mocked.count()) == (200, 1)
+
+
+def test_a_large_body_leaves_the_collector_running_even_if_it_is_bad(wire):
+    server = wire(reply(["x" * 2**20]))
+    assert Api(server.url).get().run().output == ["x" * 2**20]
+    assert type(error_of(Api(server.url).get(model=int))) is ResponseError
+    assert gc.isenabled()
 
 
 def test_a_whole_response_can_be_kept(mocked):

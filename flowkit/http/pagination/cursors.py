@@ -5,11 +5,15 @@ from __future__ import annotations
 import re
 from typing import Any, Never
 
+from yarl import URL
+
 from flowkit.http import fields, urls
 from flowkit.http.errors import PaginationError
 from flowkit.http.pagination.paginator import MAX_PAGES, Fetched, Location, Paginator
+from flowkit.http.pagination.signs import sign_of_more
 from flowkit.http.places import Place, check_place, find, name_of
 from flowkit.http.request import Request
+from flowkit.http.response import Response
 from flowkit.model import checks
 from flowkit.model.values import ABSENT
 
@@ -40,19 +44,17 @@ class NextLink(Paginator):
         if position is None:
             return request
         # Checked at each use, since a secret base URL may have changed since the checkpoint.
-        url = urls.resolve(position)
-        if url is None or urls.origin_of(url) != urls.origin_of(request.url):
+        url = URL(position, encoded=True)
+        if urls.origin_of(url) != urls.origin_of(request.url):
             raise PaginationError("the next link is of another origin than the Api. Use rerun=.")
         return request.at(url)
 
     def after(self, page: Fetched) -> Any:
         exchange = page.exchange
-        assert exchange.response is not None
-        if self.at is None:
-            link = next_link(*exchange.response.headers.getall("Link", ()))
-        elif _is_nothing(link := find(self.at, page.body)):
-            link = None
-        if link is None:
+        link = find(self.at, page.body) if self.at else link_of(page.response)
+        if _is_nothing(link):
+            if link is ABSENT or not (self.at or "Link" in page.response.headers):
+                _doubt_the_end(self, page)
             return None
         if not isinstance(link, str) or not (url := urls.resolve(link, exchange.latest.url)):
             raise PaginationError(f"the next link is {fields.kind_of(link)} that is no URL.")
@@ -112,6 +114,8 @@ class Cursor(Paginator):
             return cursor
         if self.more is not None:
             raise PaginationError(f"there is more, but no cursor at {name_of(self.at)}.")
+        if cursor is ABSENT:
+            _doubt_the_end(self, page)
         return None
 
     def may_overlap(self, rows: list[Any], following: Any) -> bool:
@@ -121,9 +125,12 @@ class Cursor(Paginator):
         return isinstance(rows[-1], dict) and following in rows[-1].values()
 
 
-def next_link(*headers: str) -> str | None:
-    """The target of the `next` relation in these `Link` headers."""
-    header = ", ".join(headers)
+def link_of(response: Response) -> str | None:
+    return next_link(", ".join(response.headers.getall("Link", ())))
+
+
+def next_link(header: str) -> str | None:
+    """The target of the `next` relation in a `Link` header."""
     links = _LINK.findall(header)
     if not links and "next" in header.lower():
         raise PaginationError("the Link header cannot be read: its URLs are not in <brackets>.")
@@ -132,6 +139,21 @@ def next_link(*headers: str) -> str | None:
             if name.lower() == "rel" and "next" in (quoted or bare.strip(" '")).lower().split():
                 return str(target)
     return None
+
+
+def _doubt_the_end(paginator: NextLink | Cursor, page: Fetched) -> None:
+    """A first page without the place may be the only page, or the place may be misspelt."""
+    at = paginator.at
+    if page.position is not None or paginator.total or callable(at):
+        return
+    missing = f"the body has nothing at {at!r}" if at else "there is no Link header"
+    if key := sign_of_more(page.body, at or ""):
+        raise PaginationError(
+            f"{missing}, yet the body's {key!r} points to more rows. "
+            "Set `at` to the dotted path of the next link or cursor."
+        )
+    if link_of(page.response):
+        raise PaginationError(f"{missing}, yet the Link header has a next page. Use NextLink().")
 
 
 def _is_nothing(value: Any) -> bool:

@@ -14,6 +14,7 @@ from flowkit.http.exchange import Exchange
 from flowkit.http.json_body import json_bytes
 from flowkit.http.places import Place, check_place
 from flowkit.http.request import Request
+from flowkit.http.response import Response
 from flowkit.model import checks
 from flowkit.model.errors import DefinitionError
 
@@ -49,6 +50,7 @@ class Fetched:
     """A page, as a paginator reads it."""
 
     exchange: Exchange
+    response: Response
     position: Any
     body: Any
     rows: list[Any]

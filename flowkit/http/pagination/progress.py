@@ -8,7 +8,7 @@ from flowkit.engine.fingerprints.digest import hashed
 from flowkit.http.errors import PaginationError
 from flowkit.http.exchange import Exchange
 from flowkit.http.fields import kind_of
-from flowkit.http.pagination.cursors import next_link
+from flowkit.http.pagination.cursors import link_of
 from flowkit.http.pagination.paginator import Fetched, Paginator
 from flowkit.http.places import Place, find, name_of
 from flowkit.http.response import Response
@@ -45,13 +45,14 @@ def turn(
 ) -> Page:
     """This page's rows, with the checkpoint for the next. `seen` has each mark's page."""
     number = progress.page
-    if response.status == 204 and (number == 1 or paginator.counts) and not _links_on(response):
+    if response.status == 204 and (number == 1 or paginator.counts) and not link_of(response):
         return _last([], progress.rows, progress.total)
     body = response.json()
     rows = _rows(items_at, body)
     count = progress.rows + len(rows)
     total = _total(paginator.total, body, progress.total)
-    position = paginator.after(Fetched(exchange, progress.position, body, rows, count == total))
+    fetched = Fetched(exchange, response, progress.position, body, rows, count == total)
+    position = paginator.after(fetched)
 
     # A counted position never repeats, but a server that ignores it repeats its rows.
     marked = rows if paginator.counts else position
@@ -72,12 +73,8 @@ def turn(
     return Page(rows, [number + 1, position, count, total, recent, edge], total=total)
 
 
-def _links_on(response: Response) -> bool:
-    return next_link(*response.headers.getall("Link", ())) is not None
-
-
 def _mark(value: Any) -> str:
-    return hashed(repr(value).encode())
+    return hashed(repr(value))
 
 
 def _edge(rows: list[Any]) -> str:
