@@ -2,6 +2,7 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 import pytest
 
@@ -46,19 +47,21 @@ def test_concurrency_is_shared_by_nodes_runs_threads_and_loops():
 
 
 def test_two_mapped_nodes_share_one_rate_with_retries_across_two_threads():
-    @node(limit=Limit(rate=10), retry=Retry(2, delay=0))
+    @node(limit=Limit(rate=10, per=1000), retry=Retry(2, delay=0))
     def call(x):
         return 1 / (x or context().attempt - 1)
 
     d = dag(lambda: [call.expand(x=range(5)), call.expand(x=range(5))], id="d")
-    with ThreadPoolExecutor(2) as pool:
-        runs = list(pool.map(lambda _: d.run(), range(2)))
+    with virtual_time(), ThreadPoolExecutor(2) as pool:
+        runs = list(
+            pool.map(lambda variables: variables.run(d.run), [copy_context(), copy_context()])
+        )
     times = [
         e.at.timestamp() for r in runs for e in r.events if e.kind == "node-started" and e.attempt
     ]
     assert len(times) == 24
     # An event is stamped at the start of the step that admits it, which a busy machine stretches.
-    assert shortest_span(times, 11) > 0.9
+    assert shortest_span(times, 11) > 990
 
 
 def test_no_window_sees_more_than_rate_starts_and_none_is_wasted():

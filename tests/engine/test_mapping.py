@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 from flowkit import DAG, DefinitionError, ItemsFailed, Retry, RunFailed, Skip, context, dag, node
-from tests.support.runs import PATIENCE, Blocker, ended, fails, gives, starts, statuses
+from flowkit.testing import virtual_time
+from tests.support.runs import PATIENCE, Blocker, ended, fails, gives, pass_time, starts, statuses
 
 
 @node
@@ -123,11 +124,13 @@ def test_items_retry_singly():
 
 
 def test_items_time_out_singly():
-    @node(timeout=0.3, continue_on_error=True)
+    @node(timeout=600, continue_on_error=True)
     async def nap(x):
+        pass_time(clock, x)
         return await asyncio.sleep(x, x)
 
-    assert output(lambda: nap.expand(x=[3600, 0]), concurrency=1) == [None, 0]
+    with virtual_time() as clock:
+        assert output(lambda: nap.expand(x=[3600, 0]), concurrency=1) == [None, 0]
 
 
 @pytest.mark.parametrize("fail_fast", [False, True])

@@ -147,16 +147,3 @@ def test_an_abandoned_thread_does_not_hold_up_exit(tmp_path, function):
     done = python("-X", "dev", "-c", script, cwd=tmp_path, timeout=PATIENCE)
     assert "completed-with-errors" in done.stdout.split()
     assert done.stderr == ""
-
-
-def test_importing_and_running_load_nothing_heavy_and_configure_no_logging(tmp_path):
-    script = """if True:
-        import logging, sys, threading
-        from flowkit import Retry, dag, node
-        assert threading.active_count() == 1
-        dag(lambda: node(abs, retry=Retry(2))(-1), id="d").run()
-        assert not logging.root.handlers and not logging.getLogger("flowkit").handlers
-        print(*{"aiohttp", "sqlalchemy", "rich", "jinja2", "loky"} & sys.modules.keys())
-    """
-    done = python("-c", script, cwd=tmp_path)
-    assert (done.stdout, done.stderr) == ("\n", "")

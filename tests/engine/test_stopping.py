@@ -11,25 +11,37 @@ import pytest
 
 from flowkit import DAG, NodeTimeout, Retry, RunFailed, context, dag, node
 from flowkit.testing import virtual_time
-from tests.support.runs import PATIENCE, Blocker, ended, fails, gives, starts, statuses, until
+from tests.support.runs import (
+    PATIENCE,
+    Blocker,
+    ended,
+    fails,
+    gives,
+    pass_time,
+    starts,
+    statuses,
+    until,
+)
 
-# Long enough for a node to get going on a busy machine.
-SOON = 0.3
+# A real timeout, for tests in which nothing has to happen before it.
+SOON = 0.05
 
 
 def test_an_async_node_is_cancelled_at_its_timeout():
     unwound = threading.Event()
 
-    @node(timeout=timedelta(seconds=SOON))
+    @node(timeout=timedelta(minutes=10))
     async def slow():
         try:
+            pass_time(clock, 600)
             await asyncio.sleep(3600)
         finally:
             unwound.set()
 
-    error = ended(slow).nodes["slow"].error
+    with virtual_time() as clock:
+        error = ended(slow).nodes["slow"].error
     assert isinstance(error.exception, NodeTimeout)
-    assert error.message == f"slow took longer than its timeout of {SOON} s"
+    assert error.message == "slow took longer than its timeout of 600 s"
     assert unwound.wait(PATIENCE)
 
 
@@ -62,33 +74,42 @@ def test_an_abandoned_thread_gives_back_its_slot_and_its_late_result_is_dropped(
 def test_an_abandoned_generator_is_not_run_to_its_end():
     closed = threading.Event()
 
-    @node(timeout=SOON)
+    @node(timeout=600)
     def endless():
         try:
+            pass_time(clock, 600)
             while True:
                 yield time.sleep(0.01)
         finally:
             closed.set()
 
-    assert ended(endless).status == "failed"
+    with virtual_time() as clock:
+        assert ended(endless).status == "failed"
     assert closed.wait(PATIENCE)
 
 
 def test_a_timeout_bounds_each_attempt_and_not_the_waits():
-    @node(timeout=SOON, retry=Retry(3, delay=100))
+    @node(timeout=600, retry=Retry(3, delay=1000))
     async def f():
-        await asyncio.sleep(3600 if context().attempt < 3 else 0)
+        if context().attempt < 3:
+            pass_time(clock, 600)
+            await asyncio.sleep(3600)
 
-    with virtual_time():
+    with virtual_time() as clock:
         attempts = f.run().nodes["f"].attempts
     assert [a.error and a.error.type for a in attempts] == ["NodeTimeout", "NodeTimeout", None]
 
 
 def test_time_in_the_queue_does_not_count():
-    with DAG("d", concurrency=1) as d:
-        node(time.sleep)(1.5) >> gives("then")
-        gives("queued", timeout=1)()
-    assert starts(d.run())[0] == "sleep"
+    with virtual_time() as clock, Blocker() as blocker:
+        with DAG("d", concurrency=1) as d:
+            node(blocker) >> gives("then")
+            gives("queued", timeout=600)()
+        run = d.start()
+        blocker.wait()
+        assert run.nodes["queued"].status == "pending"
+        pass_time(clock, 600)
+    assert run.wait(PATIENCE).ok
 
 
 @pytest.mark.parametrize("timeout", [1e18, math.inf, 10**400, timedelta.max], ids=type)
@@ -103,6 +124,7 @@ def test_the_next_attempt_waits_for_the_abandoned_one(kind):
     def on_thread():
         log.append(f"begin {context().attempt}")
         if context().attempt == 1:
+            pass_time(clock, 600)
             until(lambda: context().cancelled)
             time.sleep(0.2)
         log.append(f"end {context().attempt}")
@@ -110,22 +132,30 @@ def test_the_next_attempt_waits_for_the_abandoned_one(kind):
     async def on_loop():
         log.append(f"begin {context().attempt}")
         if context().attempt == 1:
+            pass_time(clock, 600)
             with suppress(asyncio.CancelledError):
                 await asyncio.sleep(3600)
             await asyncio.sleep(0.2)
         log.append(f"end {context().attempt}")
 
     function = on_thread if kind == "thread" else on_loop
-    node(function, timeout=SOON, retry=Retry(2, delay=0)).run()
+    with virtual_time() as clock:
+        node(function, timeout=600, retry=Retry(2, delay=0)).run()
     assert log == ["begin 1", "end 1", "begin 2", "end 2"]
 
 
 def test_an_attempt_still_alive_ten_seconds_after_the_next_is_due_fails_the_node():
-    with Blocker() as blocker:
-        run = ended(node(blocker, id="f", timeout=SOON, retry=Retry(5, delay=0)))
+    with virtual_time() as clock, Blocker() as blocker:
+        step = node(blocker, id="f", timeout=600, retry=Retry(5, delay=0))
+        run = dag(lambda: step(), id="d").start()
+        blocker.wait()
+        pass_time(clock, 600)
+        until(lambda: pass_time(clock, 0.5) or run.status.ended)
+        run.wait(PATIENCE)
     assert len(blocker.contexts) == 1
+    assert "still running 10 s after the next was due" in run.nodes["f"].error.message
     assert 'executor="process"' in run.nodes["f"].error.message
-    assert 10 <= (run.ended_at - run.started_at).total_seconds() < 30
+    assert (run.ended_at - run.started_at).total_seconds() >= 610
 
 
 def test_a_swallowed_cancellation_does_not_hold_up_the_run_or_change_its_outcome():

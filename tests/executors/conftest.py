@@ -1,8 +1,10 @@
 import multiprocessing
+import os
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 
+from flowkit.testing import virtual_time
 from tests.support.workers import dask_client
 
 
@@ -11,6 +13,19 @@ class ForeignPool(Executor):
 
     def __init__(self, pool):
         self.submit = pool.submit
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call():
+    # Any change in the environment replaces the "process" workers, which takes a while.
+    os.environ["PYTEST_CURRENT_TEST"] = "tests/executors"
+
+
+@pytest.fixture
+def clock():
+    """With `pass_time`, a timeout comes when the test says so, however busy the machine is."""
+    with virtual_time() as clock:
+        yield clock
 
 
 @pytest.fixture(scope="module")

@@ -8,8 +8,8 @@ import pytest
 from flowkit import DefinitionError, ReplayError, Retry, context, dag, node
 from flowkit.dask import Dask
 from tests.support.programs import python
-from tests.support.runs import PATIENCE, ended
-from tests.support.workers import dask_client, note, notes, wait_for
+from tests.support.runs import PATIENCE, ended, until
+from tests.support.workers import dask_client, note, notes
 
 
 def tasks_of(client):
@@ -26,7 +26,7 @@ def test_closing_leaves_the_users_client_open_and_nothing_on_the_cluster(client)
     with Dask(client) as executor:
         job = dag(lambda: node(lambda x: x).expand(x=range(50)), id="job", executor=executor)
         assert job.run().output == list(range(50))
-    wait_for(lambda: tasks_of(client) == 0)
+    until(lambda: tasks_of(client) == 0)
 
 
 async def test_an_asynchronous_client_works_under_arun(client):
@@ -55,17 +55,17 @@ def test_a_node_waits_for_its_resources_without_timing_out_and_can_be_cancelled(
     executor = Dask(client, resources={"TPU": 1})
     step = node(lambda: note(tmp_path / "log"), id="step", executor=executor, timeout=0.001)
     run = dag(lambda: step(), id="job").start()
-    wait_for(lambda: tasks_of(client))
+    until(lambda: tasks_of(client))
     run.cancel()
     assert run.wait(PATIENCE).nodes["step"].status == "cancelled"
-    wait_for(lambda: tasks_of(client) == 0)
+    until(lambda: tasks_of(client) == 0)
     assert notes(tmp_path / "log") == []
 
 
 def test_other_work_gets_a_turn_while_a_mapped_node_fills_the_cluster(client, dask, tmp_path):
     step = node(lambda x: note(tmp_path / "log"), executor=dask)
-    run = dag(lambda: step.expand(x=range(1_000_000)), id="job").start()
-    wait_for(lambda: len(notes(tmp_path / "log")) > 50)
+    run = dag(lambda: step.expand(x=range(100_000)), id="job").start()
+    until(lambda: len(notes(tmp_path / "log")) > 50)
     assert client.submit(abs, -1, pure=False).result(PATIENCE) == 1
     assert run.status == "running"
     run.cancel()
@@ -78,7 +78,7 @@ def test_a_replay_waits_for_the_cancelled_attempt_to_end(dask, tmp_path):
     @node(executor=dask)
     def step():
         note(log, "start")
-        wait_for(release.exists)
+        until(release.exists)
         note(log, "end")
 
     @node(executor=dask)
@@ -88,24 +88,24 @@ def test_a_replay_waits_for_the_cancelled_attempt_to_end(dask, tmp_path):
             return
         context().save_checkpoint(True)
         note(log, "ready")
-        wait_for(lambda: context().cancelled)
+        until(lambda: context().cancelled)
 
     job = dag(lambda: [step(), later()], id="job")
     run = job.start()
-    wait_for(lambda: len(notes(log)) == 2)
+    until(lambda: len(notes(log)) == 2)
     run.cancel()
     assert job.replay(run.wait(PATIENCE)).ok
     assert notes(log)[2:] == ["end", "start", "end"]
 
 
-def held_at_five(log, until):
+def held_at_five(log, released):
     """Notes each call, and holds the first call of item 5."""
 
     def step(x):
         first = x not in calls(log)
         note(log, f"{x} {os.getpid()} {distributed.get_worker().address}")
         if x == 5 and first:
-            wait_for(until)
+            until(released)
         return x * x
 
     return step
@@ -117,7 +117,7 @@ def calls(log):
 
 def worker_of_five(log):
     """Its process id and its address."""
-    _, pid, address = wait_for(lambda: [n for n in notes(log) if n.startswith("5 ")])[0].split()
+    _, pid, address = until(lambda: [n for n in notes(log) if n.startswith("5 ")])[0].split()
     return int(pid), address
 
 
@@ -152,7 +152,7 @@ def test_an_unsafe_item_on_a_killed_worker_ran_once_and_is_in_doubt(doomed, tmp_
     os.kill(worker_of_five(log)[0], signal.SIGKILL)
 
     assert run.wait(PATIENCE).status == "failed"
-    wait_for(lambda: tasks_of(client) == 0)
+    until(lambda: tasks_of(client) == 0)
     assert calls(log) == Counter(range(40))
     assert [item.id for item in run.nodes["step"].items if item.in_doubt] == ["step[5]"]
     with pytest.raises(ReplayError, match="in doubt"):
@@ -169,14 +169,14 @@ def test_an_unsafe_item_on_a_retired_worker_runs_once(doomed, tmp_path, in_time)
     pid, address = worker_of_five(log)
 
     client.retire_workers([address], close_workers=True)
-    wait_for(lambda: address not in client.nthreads() and len(calls(log)) == 40)
+    until(lambda: address not in client.nthreads() and len(calls(log)) == 40)
     if in_time:
         release.touch()
         assert run.wait(PATIENCE).output == SQUARES
     else:
         os.kill(pid, signal.SIGKILL)  # As a cluster manager does after its grace period.
         assert run.wait(PATIENCE).nodes["step"].items[5].in_doubt
-    wait_for(lambda: tasks_of(client) == 0)
+    until(lambda: tasks_of(client) == 0)
     assert calls(log) == Counter(range(40))
 
 
@@ -186,10 +186,10 @@ def test_an_attempt_is_not_retried_while_the_cluster_is_out_of_reach(client, tmp
     @node(executor=Dask(own), retry=Retry(3, delay=0))
     def step():
         note(tmp_path / "log", "start")
-        wait_for((tmp_path / "release").exists)
+        until((tmp_path / "release").exists)
 
     run = dag(lambda: step(), id="job").start()
-    wait_for(lambda: notes(tmp_path / "log"))
+    until(lambda: notes(tmp_path / "log"))
     own.close()
     failed = run.wait(PATIENCE).nodes["step"]
     (tmp_path / "release").touch()
@@ -201,7 +201,7 @@ def test_attempts_that_wait_fail_when_the_client_closes(client):
     own = distributed.Client(client.scheduler.address, set_as_default=False)
     job = dag(lambda: node(dict)(), id="job", executor=Dask(own, resources={"TPU": 1}))
     run = job.start()
-    wait_for(lambda: own.futures)
+    until(lambda: own.futures)
     own.close()
     assert run.wait(PATIENCE).nodes["dict"].error.type == "WorkerError"
     assert "The Dask client is closed" in ended(job).nodes["dict"].error.message

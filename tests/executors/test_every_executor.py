@@ -20,8 +20,8 @@ from flowkit import (
     logical_time,
     node,
 )
-from tests.support.runs import ended
-from tests.support.workers import note, notes, wait_for
+from tests.support.runs import ended, pass_time, until
+from tests.support.workers import note, notes
 
 TWICE = Retry(2, delay=0)
 LOCK = threading.Lock()
@@ -278,21 +278,23 @@ def test_a_nodes_own_threads_may_share_its_context(linked):
 
 @pytest.mark.parametrize("name", ["process_pool", "thread_pool", "dask"])
 def test_where_nothing_can_be_killed_a_retry_waits_for_the_attempt_that_timed_out(
-    request, name, tmp_path
+    request, name, tmp_path, clock
 ):
     log, release = tmp_path / "log", tmp_path / "release"
 
-    @node(executor=request.getfixturevalue(name), timeout=1, retry=TWICE)
+    @node(executor=request.getfixturevalue(name), timeout=600, retry=TWICE)
     def slow():
         note(log, f"start {context().attempt}")
         if context().attempt == 1:
-            wait_for(lambda: context().cancelled)
+            until(lambda: context().cancelled)
             note(log, "cancelled")
-            wait_for(release.exists)
+            until(release.exists)
         note(log, f"end {context().attempt}")
 
     run = dag(lambda: slow(), id="job").start()
-    wait_for(lambda: "cancelled" in notes(log))
+    until(lambda: notes(log))
+    pass_time(clock, 600)
+    until(lambda: "cancelled" in notes(log))
     assert alone(lambda: 1, slow.task.executor).value == 1  # There is room for the retry.
     release.touch()
     assert run.wait(60).ok

@@ -1,17 +1,17 @@
 import multiprocessing
 import os
 import threading
-import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextvars import ContextVar
+from unittest import mock
 
 import loky
 import pytest
 
-from flowkit import Retry, context, dag, node
+from flowkit import context, dag, node
 from tests.support.programs import python
-from tests.support.runs import PATIENCE, ended
-from tests.support.workers import note, notes, wait_for
+from tests.support.runs import PATIENCE, ended, pass_time, until
+from tests.support.workers import note, notes
 
 SPAWN = multiprocessing.get_context("spawn")
 tenant = ContextVar("tenant")
@@ -36,19 +36,24 @@ def narrow_pool(request):
         yield pool
 
 
-def test_time_in_a_pools_queue_is_not_counted_against_the_timeout(narrow_pool):
-    narrow_pool.submit(time.sleep, 2)
-    assert node(lambda: 1, executor=narrow_pool, timeout=1).run().output == 1
+def test_time_in_a_pools_queue_is_not_counted_against_the_timeout(narrow_pool, clock, tmp_path):
+    narrow_pool.submit(until, (tmp_path / "go").exists)
+    with mock.patch.object(narrow_pool, "submit", wraps=narrow_pool.submit) as submit:
+        run = dag(lambda: node(dict, timeout=600)(), id="job", executor=narrow_pool).start()
+        until(lambda: submit.called)
+    pass_time(clock, 600)
+    (tmp_path / "go").touch()
+    assert run.wait(PATIENCE).ok
 
 
 def test_queued_calls_of_a_cancelled_run_never_start(narrow_pool, tmp_path):
     @node(executor=narrow_pool)
     def step(x):
         note(tmp_path / "started")
-        wait_for(lambda: context().cancelled)
+        until(lambda: context().cancelled)
 
     run = dag(lambda: step.expand(x=range(6)), id="job").start()
-    wait_for(lambda: notes(tmp_path / "started"))
+    until(lambda: notes(tmp_path / "started"))
     run.cancel()
     assert run.wait(PATIENCE).status == "cancelled"
     narrow_pool.shutdown()
@@ -77,19 +82,22 @@ def test_a_checkpoint_survives_a_pool_that_breaks():
     assert job.override(executor="thread").replay(run).output == "half way"
 
 
-def test_a_loky_pool_has_a_line_too():
-    @node(timeout=1, retry=Retry(2, delay=0))
+def test_a_loky_pool_has_a_line_too(caplog, tmp_path):
     def step():
-        return context().attempt > 1 or wait_for(lambda: context().cancelled)
+        context().log.warning("under way")
+        until((tmp_path / "go").exists)
 
     with loky.ProcessPoolExecutor(1) as pool:
-        assert len(step.override(executor=pool).run().nodes["step"].attempts) == 2
+        run = dag(lambda: node(step)(), id="job", executor=pool).start()
+        until(lambda: "under way" in caplog.messages)
+        (tmp_path / "go").touch()
+        assert run.wait(PATIENCE).ok
 
 
 def test_a_timeout_applies_on_an_executor_that_cannot_say_when_a_call_starts(
     foreign_pool, tmp_path
 ):
-    step = node(lambda: wait_for((tmp_path / "go").exists), id="step", timeout=0.1)
+    step = node(lambda: until((tmp_path / "go").exists), id="step", timeout=0.1)
     run = ended(dag(lambda: step(), id="job", executor=foreign_pool))
     (tmp_path / "go").touch()
     assert run.nodes["step"].error.type == "NodeTimeout"

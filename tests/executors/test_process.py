@@ -11,12 +11,13 @@ import psutil
 import pytest
 
 from flowkit import Limit, Retry, context, dag, node
+from flowkit.engine.remote.process import Processes
 from tests.support.kernel import jupyter_kernel
 from tests.support.programs import python, user_environment
-from tests.support.runs import PATIENCE, ended
-from tests.support.workers import is_gone, note, notes, wait_for
+from tests.support.runs import PATIENCE, ended, pass_time, until
+from tests.support.workers import is_gone, note, notes
 
-SLEEP = [sys.executable, "-c", "import time; time.sleep(120)"]
+SLEEP = ["sleep", "120"]
 pid = node(os.getpid, executor="process")
 
 
@@ -30,37 +31,43 @@ def sleep_then_write(pids, target):
 
 
 @pytest.mark.parametrize("how", ["timeout", "cancel"])
-def test_a_stopped_node_is_killed_with_its_subprocesses_and_no_neighbour_is(tmp_path, how):
+def test_a_stopped_node_is_killed_with_its_subprocesses_and_no_neighbour_is(tmp_path, clock, how):
     pids, target, release = tmp_path / "pids", tmp_path / "target", tmp_path / "release"
-    doomed = node(sleep_then_write, executor="process", timeout=3 if how == "timeout" else None)
-    patient = node(lambda: wait_for(release.exists), id="patient", executor="process")
+    doomed = node(sleep_then_write, executor="process", timeout=600)
+    patient = node(lambda: until(release.exists), id="patient", executor="process")
     neighbour = dag(lambda: patient(), id="neighbour").start()
     run = dag(lambda: doomed(pids, target), id="job").start()
 
-    wait_for(lambda: len(notes(pids)) == 4)
+    until(lambda: len(notes(pids)) == 4)
     if how == "cancel":
         run.cancel()
+    else:
+        pass_time(clock, 600)
     step = run.wait(PATIENCE).nodes["sleep_then_write"]
-    wait_for(lambda: all(map(is_gone, notes(pids))))
+    until(lambda: all(map(is_gone, notes(pids))))
 
     assert not target.exists()
     if how == "timeout":
-        assert str(step.error).endswith("took longer than its timeout of 3 s")
+        assert str(step.error).endswith("took longer than its timeout of 600 s")
     else:
         assert step.status == "cancelled"
     release.touch()
     assert neighbour.wait(PATIENCE).output is True
 
 
-def test_a_retry_starts_after_the_kill_and_from_the_killed_attempts_checkpoint():
-    @node(executor="process", timeout=1, retry=Retry(2, delay=0))
+def test_a_retry_starts_after_the_kill_and_from_the_killed_attempts_checkpoint(clock, tmp_path):
+    @node(executor="process", timeout=600, retry=Retry(2, delay=0))
     def resume():
         if first := context().checkpoint:
             return is_gone(first)
         context().save_checkpoint(os.getpid())
+        (tmp_path / "saved").touch()
         return time.sleep(120)
 
-    assert resume.run().output is True
+    run = dag(lambda: resume(), id="job").start()
+    until((tmp_path / "saved").exists)
+    pass_time(clock, 600)
+    assert run.wait(PATIENCE).output is True
 
 
 @pytest.mark.parametrize(
@@ -93,19 +100,21 @@ def test_a_death_is_seen_though_a_forked_child_lives_on_and_that_child_is_killed
         time.sleep(120)
 
     assert ended(dag(lambda: forker(), id="job")).nodes["forker"].error.type == "WorkerError"
-    wait_for(lambda: is_gone(notes(tmp_path / "child")[0]))
+    until(lambda: is_gone(notes(tmp_path / "child")[0]))
 
 
-def test_a_worker_is_reused_between_runs_and_leaves_when_idle():
+def test_a_worker_is_reused_between_runs_and_leaves_when_idle(monkeypatch):
+    monkeypatch.setenv("COLOUR", "new, so that no worker is left from another test")
     first = pid.run().output
     assert pid.run().output == first
-    wait_for(lambda: is_gone(first))
+    monkeypatch.setattr(Processes, "idle_seconds", 0.1)
+    until(lambda: is_gone(first))
 
 
 def test_a_worker_that_died_while_idle_costs_no_attempt():
     first = pid.run().output
     os.kill(first, signal.SIGKILL)
-    wait_for(lambda: is_gone(first))
+    until(lambda: is_gone(first))
     assert pid.run().output != first
 
 
@@ -140,17 +149,24 @@ def module(tmp_path, monkeypatch):
     sys.modules.pop("steps", None)
 
 
-def test_start_up_and_imports_count_against_neither_timeout_nor_rate(module):
+def test_start_up_and_imports_count_against_neither_timeout_nor_rate(module, clock, tmp_path):
     steps = module("""
-        import multiprocessing, time
+        import multiprocessing, pathlib, time
+        here = pathlib.Path(__file__).parent
         if multiprocessing.current_process().name != "MainProcess":
-            time.sleep(2)
-        def now(x):
-            return time.time()
+            (here / "importing").touch()
+            while not (here / "go").exists():
+                time.sleep(0.01)
+        def step(x): pass
     """)
-    step = node(steps.now, executor="process", timeout=1.5, limit=Limit(rate=1, per=1))
-    first, second = dag(lambda: step.expand(x=[1, 2]), id="job").run().output
-    assert second - first > 0.7
+    step = node(steps.step, executor="process", timeout=600, limit=Limit(rate=1, per=1000))
+    run = dag(lambda: step.expand(x=[1, 2]), id="job").start()
+    until((tmp_path / "importing").exists)
+    pass_time(clock, 5000)
+    (tmp_path / "go").touch()
+    assert run.wait(PATIENCE).ok
+    first, second = (item.attempts[0] for item in run.nodes["step"].items)
+    assert (second.started_at - first.started_at).total_seconds() >= 6000
 
 
 def test_a_reloaded_module_takes_effect_at_once(module):
@@ -294,17 +310,17 @@ def script(folder, ending):
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the worker needs the GIL to die")
 def test_workers_do_not_outlive_a_killed_parent(tmp_path):
     with script(tmp_path, "job.run()") as program:
-        pids = wait_for(lambda: notes(tmp_path / "pids"))
+        pids = until(lambda: notes(tmp_path / "pids"))
         program.kill()
-        wait_for(lambda: all(map(is_gone, pids)))
+        until(lambda: all(map(is_gone, pids)))
 
 
 def test_a_busy_worker_does_not_hold_up_exit(tmp_path):
     with script(tmp_path, "job.start(); input()") as program:
-        pids = wait_for(lambda: notes(tmp_path / "pids"))
+        pids = until(lambda: notes(tmp_path / "pids"))
         assert program.communicate("\n", timeout=PATIENCE) == (None, "")
         assert program.returncode == 0
-        wait_for(lambda: all(map(is_gone, pids)))
+        until(lambda: all(map(is_gone, pids)))
 
 
 @pytest.mark.parametrize("when", ["starting", "running"])
@@ -315,7 +331,7 @@ def test_ctrl_c_prints_nothing_from_the_workers(tmp_path, when):
 
     ending = "import sys; sys.excepthook = lambda kind, *_: print(kind, file=sys.stderr); job.run()"
     with script(tmp_path, ending) as program:
-        pids = wait_for(workers if when == "starting" else lambda: notes(tmp_path / "pids"))
+        pids = until(workers if when == "starting" else lambda: notes(tmp_path / "pids"))
         os.killpg(program.pid, signal.SIGINT)
         assert program.communicate(timeout=PATIENCE)[1] == "<class 'KeyboardInterrupt'>\n"
-        wait_for(lambda: all(map(is_gone, pids)))
+        until(lambda: all(map(is_gone, pids)))

@@ -2,13 +2,15 @@
 
 import pytest
 
-from tests.support.programs import ROOT, python
+from tests.support.programs import ROOT, tidy_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def run_page(page, folder, status=0):
-    return python("-m", "tests.support.manual", page, cwd=folder, status=status, PYTHONPATH=ROOT)
+    return tidy_python(
+        "-m", "tests.support.manual", page, cwd=folder, status=status, PYTHONPATH=ROOT
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -31,3 +33,9 @@ def test_the_page_runs(page, tmp_path):
 def test_a_wrong_block_is_noticed(text, complaint, tmp_path):
     (tmp_path / "wrong.md").write_text(text)
     assert complaint in run_page("wrong.md", tmp_path, status=1).stderr
+
+
+def test_a_block_that_leaves_a_file_open_is_noticed(tmp_path):
+    (tmp_path / "wrong.md").write_text("```python\nopen('wrong.md')\n```\n")
+    with pytest.raises(AssertionError, match="unclosed file"):
+        run_page("wrong.md", tmp_path)

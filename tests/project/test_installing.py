@@ -1,5 +1,6 @@
 """The package as users get it. These tests fetch its dependencies, as pip is set up to."""
 
+import os
 import re
 import shutil
 import sys
@@ -7,7 +8,7 @@ import zipfile
 
 import pytest
 
-from tests.support.programs import ROOT, python, run
+from tests.support.programs import ROOT, run
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -16,52 +17,49 @@ QUICK_START, TESTS = re.findall(r"^python3 -m venv .*", README, re.MULTILINE)
 SLOW = {"timeout": 800}
 
 
-@pytest.fixture
-def clone(tmp_path):
+def copy_project(clone):
     """A copy of the project, as it is now, that a build may write to."""
-    clone = tmp_path / "clone"
     for folder in ("flowkit", "examples"):
         shutil.copytree(ROOT / folder, clone / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    for file in ("pyproject.toml", "README.md"):
+    for file in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / file, clone)
     return clone
 
 
-def install_and_use(requirement, clone, folder):
-    """Installs into a new environment, and uses it with the clone out of reach."""
-    python("-m", "venv", "venv", cwd=folder)
-    scripts = folder / "venv" / "bin"
-    run(scripts / "pip", "install", "--no-compile", requirement, cwd=folder, **SLOW)
-    shutil.copy(clone / "examples" / "quickstart.py", folder)
-    shutil.rmtree(clone)
-
-    done = run(scripts / "python", "quickstart.py", cwd=folder, FLOWKIT_STORE=".flowkit")
-    assert "The run completed" in done.stdout
-    run_id = re.search(r"\b[0-9a-f]{8,}", run(scripts / "flowkit", "runs", cwd=folder).stdout)[0]
-    assert "<svg" in run(scripts / "flowkit", "report", run_id, "-o", "-", cwd=folder).stdout
+@pytest.fixture(scope="module")
+def first_try(tmp_path_factory):
+    """What the README's first command prints, and the scripts of the environment that it makes."""
+    clone = copy_project(tmp_path_factory.mktemp("first_try"))
+    command = QUICK_START.replace("python3", f'"{sys.executable}"', 1)
+    printed = run("sh", "-c", command, cwd=clone, PIP_COMPILE="false", **SLOW).stdout
+    shutil.rmtree(clone / "flowkit")  # From here on, only an installed copy can be imported.
+    return printed, clone / ".venv" / "bin"
 
 
-def test_a_wheel_has_every_file_and_runs_the_quick_start(clone, tmp_path):
-    python("-m", "pip", "wheel", "--no-deps", clone, cwd=tmp_path, **SLOW)
+def test_the_readmes_first_command_runs_the_quick_start(first_try):
+    assert "The run completed" in first_try[0]
+
+
+@pytest.mark.skipif(not (shutil.which("git") or os.environ.get("CI")), reason="needs git")
+def test_a_git_url_gives_a_wheel_that_has_every_file_and_works(first_try, tmp_path):
+    scripts, clone = first_try[1], copy_project(tmp_path / "clone")
+    git = "git", "-c", "user.name=Test", "-c", "user.email=test@localhost"
+    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
+        run(*git, *command, cwd=clone)
+    run(scripts / "pip", "wheel", "--no-deps", f"git+{clone.as_uri()}", cwd=tmp_path, **SLOW)
     [wheel] = tmp_path.glob("*.whl")
     files = {p.relative_to(clone).as_posix() for p in clone.glob("flowkit/**/*") if p.is_file()}
     assert "flowkit/py.typed" in files
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == files
-    install_and_use(wheel, clone, tmp_path)
 
-
-@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-def test_a_git_url_installs_and_runs_the_quick_start(clone, tmp_path):
-    git = "git", "-c", "user.name=Test", "-c", "user.email=test@localhost"
-    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
-        run(*git, *command, cwd=clone)
-    install_and_use(f"git+{clone.as_uri()}", clone, tmp_path)
-
-
-def test_the_readmes_first_command_runs_the_quick_start(clone):
-    command = QUICK_START.replace("python3", f'"{sys.executable}"', 1)
-    assert "The run completed" in run("sh", "-c", command, cwd=clone, **SLOW).stdout
+    run(scripts / "pip", "install", "--no-deps", "--force-reinstall", wheel, cwd=tmp_path, **SLOW)
+    shutil.copy(clone / "examples" / "quickstart.py", tmp_path)
+    shutil.rmtree(clone)
+    options = {"cwd": tmp_path, "FLOWKIT_STORE": ".flowkit", "PYTHONDONTWRITEBYTECODE": ""}
+    assert "The run completed" in run(scripts / "python", "quickstart.py", **options).stdout
+    run_id = re.search(r"\b[0-9a-f]{8,}", run(scripts / "flowkit", "runs", **options).stdout)[0]
+    assert "<svg" in run(scripts / "flowkit", "report", run_id, "-o", "-", **options).stdout
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -1,6 +1,7 @@
 """What users' type checkers make of code that uses flowkit."""
 
 import json
+import os
 import re
 import shutil
 import sys
@@ -37,8 +38,26 @@ Api("http://localhost").get("/", parse="xml")  # wrong
 """
 
 
+# flowkit itself is checked elsewhere, and no type of these slow packages reaches its users.
+MYPY_SETTINGS = """
+[mypy]
+check_untyped_defs = true
+follow_imports = silent
+cache_dir = {nowhere}
+[mypy-{skipped}]
+follow_imports = skip
+follow_imports_for_stubs = true
+""".format(
+    nowhere=os.devnull,
+    skipped=",".join(
+        f"{name}.*" for name in ("sqlalchemy", "psycopg", "rich", "jinja2", "networkx", "numpy")
+    ),
+)
+
+
 def mypy(folder):
-    done = python("-m", "mypy", "--check-untyped-defs", ".", cwd=folder, status=None, MYPYPATH=ROOT)
+    (folder / "mypy.ini").write_text(MYPY_SETTINGS)
+    done = python("-m", "mypy", ".", cwd=folder, status=None, MYPYPATH=ROOT)
     return re.findall(r"^(.+?):(\d+): error: (.*)", done.stdout, re.MULTILINE)
 
 

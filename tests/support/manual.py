@@ -33,6 +33,7 @@ BLOCK = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 OURS = re.compile(r"(#.*\n)*(export )?(\w+=\S+\s+)*(flowkit|python3?) ")
+READS_ONLY = re.compile(r"flowkit (runs|show|graph|report|replay .*--dry-run)")
 INSTALLS = re.compile(r"\bpip install\b|-m venv\b")
 
 
@@ -110,11 +111,14 @@ def is_runnable(block):
 
 def run_shell(block):
     expected = int(block.marker[5:] or 1) if block.marker.startswith("fails") else 0
-    # Each RUN is looked up when its line is reached, since the lines before it make runs.
-    code = "".join(
-        re.sub(r"\bRUN\b", lambda _, line=line: f'"$({latest_run(line)})"', line)
-        for line in block.code.splitlines(keepends=True)
-    )
+    code, known = "", None
+    for line in block.code.splitlines(keepends=True):
+        if re.search(r"\bRUN\b", line) and known != (lookup := latest_run(line)):
+            code += f"RUN=$({lookup})\n"
+            known = lookup
+        code += re.sub(r"\bRUN\b", '"$RUN"', line)
+        if not READS_ONLY.match(line):
+            known = None
     status = subprocess.run([shutil.which("sh"), "-ec", code]).returncode
     assert status == expected, f"exit status {status}, not {expected}, from:\n{block.code}"
 

@@ -1,5 +1,6 @@
 """Runs Python and the command line as a user would: in another process, in a given folder."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -7,6 +8,9 @@ import sysconfig
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+
+# Or, under PYTHONDONTWRITEBYTECODE, each of hundreds of programs would compile it again.
+compileall.compile_dir(ROOT / "flowkit", quiet=2)
 
 
 def user_environment(**extra):
@@ -35,3 +39,10 @@ def run(*command, cwd, status=0, timeout=170, **variables):
 
 def python(*arguments, **options):
     return run(sys.executable, *arguments, **options)
+
+
+def tidy_python(*arguments, **options):
+    """Also checks that neither it nor its subprocesses leave anything unclosed."""
+    done = python(*arguments, PYTHONWARNINGS="default::ResourceWarning", **options)
+    assert "ResourceWarning" not in done.stderr, done.stderr
+    return done

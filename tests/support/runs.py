@@ -83,8 +83,17 @@ def delays(node_run):
 
 
 def until(condition):
-    """Waits for something that sets no event."""
+    """Waits for something that sets no event, and gives it."""
     deadline = time.monotonic() + PATIENCE
-    while not condition():
+    while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.002)
+        time.sleep(0.005)
+    return result
+
+
+def pass_time(clock, seconds):
+    """Moves a virtual clock on while nodes are at work, and waits for the timers that fall due."""
+    fired = threading.Event()
+    clock.skipped += seconds
+    clock.after(0, fired.set)
+    assert fired.wait(PATIENCE)

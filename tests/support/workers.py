@@ -1,20 +1,9 @@
 """Signals between processes, by way of files, and a cluster on loopback."""
 
 import os
-import time
 from contextlib import contextmanager
 
 import psutil
-
-from tests.support.runs import PATIENCE
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.01)
-    return result
 
 
 def note(path, text=None):
