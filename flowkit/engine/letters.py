@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
 from contextvars import copy_context
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -160,19 +161,35 @@ class Subscription:
             delivery = inbox.begin(run_id)
             if delivery.done:
                 return None
-            # A handler DAG stores its letter, so it gets the one with no secrets or live objects.
-            letter = live if live and not handler.is_dag else self._stored(run_id)
-            worked = letter is not None and handler.take(
-                letter, delivery.handler_run, partial(inbox.assign, run_id)
-            )
-            if worked:
-                inbox.finish(run_id)
-                inbox.tidy()
-        return worked
+            if run_id not in inbox.had:
+                # A handler DAG stores its letter, so it gets one with no secrets or live objects.
+                letter = live if live and not handler.is_dag else self._stored(run_id)
+                on_run = partial(inbox.assign, run_id)
+                if not (letter and handler.take(letter, delivery.handler_run, on_run)):
+                    return False
+                inbox.had.add(run_id)
+            inbox.finish(run_id)
+        return True
+
+    def deliver_own(self, letter: DeadLetter) -> None:
+        """For a run that has just ended here. A function is told even if the store is down.
+
+        A DAG waits for it, or nothing would keep its unsafe nodes from running again later.
+        """
+        inbox, handler = self.inbox, self._handler
+        try:
+            self.deliver(letter.run_id, letter)
+        except StoreError as error:
+            if letter.run_id in inbox.had or (not handler.is_dag and handler.take(letter)):
+                inbox.had.add(letter.run_id)
+            else:
+                _log.error("The dead letter of run %s is still owed: %s", letter.run_id, error)
 
     def _stored(self, run_id: str) -> DeadLetter | None:
         try:
-            return DeadLetter.of(RunRecord(self.inbox.database.journal(run_id)))
+            run = RunRecord(self.inbox.database.journal(run_id))
+            # One that lost its store is still running there, until that can be written.
+            return DeadLetter.of(run) if run.status.dead else None
         except (StoreError, UnknownRun) as error:  # It must not hold up the other letters.
             _log.error("The dead letter of run %s cannot be read: %s", run_id, error)
             return None
@@ -204,13 +221,11 @@ class Round:
             wait([self._earlier])
             if error := self._earlier.exception():
                 _log.error("Earlier dead letters of %s are still owed: %s", header.dag_id, error)
-        if execution.driver.store_error:
-            deliver(execution)
-        elif header.status.dead:
-            try:
-                self._subscription.deliver(header.id, DeadLetter.of(RunRecord(execution.journal)))
-            except StoreError as error:
-                _log.error("The dead letter of run %s is still owed: %s", header.id, error)
+        if header.status.dead:
+            letter = DeadLetter.of(RunRecord(execution.journal))
+            if execution.driver.store_error:
+                letter = replace(letter, status=RunStatus.CRASHED)  # As its store will have it.
+            self._subscription.deliver_own(letter)
 
 
 def deliver(execution: Execution) -> None:

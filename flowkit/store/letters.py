@@ -13,6 +13,7 @@ from sqlalchemy import (
     Column,
     ColumnElement,
     CompoundSelect,
+    Connection,
     Double,
     Integer,
     Row,
@@ -63,6 +64,8 @@ class Inbox:
     ) -> None:
         self.database = database
         self.key = blake2b(name.encode(errors="surrogatepass"), digest_size=16).hexdigest()
+        self.had: set[str] = set()
+        """The runs whose letters this process delivered, but could not yet record as delivered."""
         self._scope = [listed, runs.c.handles.is_(None), *scope]
         self._backlog = backlog
         self._mine = handlers.c.key == self.key
@@ -125,26 +128,27 @@ class Inbox:
     def finish(self, run_id: str) -> None:
         with self.database.writing() as connection:
             connection.execute(self._update(run_id).values(done=True))
+            self._raise_floor(connection)
+        self.had.discard(run_id)
 
-    def tidy(self) -> None:
-        """Raises the floor to the first run that has a letter owed, or may yet make one."""
+    def _raise_floor(self, connection: Connection) -> None:
+        """To the first run that has a letter owed, or may yet make one."""
         unended = select(func.min(runs.c.number)).where(listed, _UNENDED)
-        with self.database.writing() as connection:
-            # In this order, so that a run which ends meanwhile is seen by one query or the next.
-            bounds = [
-                (connection.scalar(select(func.max(runs.c.number))) or 0) - _MARGIN,
-                connection.scalar(unended),
-                connection.scalar(select(func.min(self._owed.subquery().c.number))),
-            ]
-            floor = min(bound for bound in bounds if bound is not None)
-            raised = handlers.update().where(self._mine, handlers.c.floor < floor)
-            connection.execute(raised.values(floor=floor))
+        # In this order, so that a run which ends meanwhile is seen by one query or the next.
+        bounds = [
+            (connection.scalar(select(func.max(runs.c.number))) or 0) - _MARGIN,
+            connection.scalar(unended),
+            connection.scalar(select(func.min(self._owed.subquery().c.number))),
+        ]
+        floor = min(bound for bound in bounds if bound is not None)
+        raised = handlers.update().where(self._mine, handlers.c.floor < floor)
+        connection.execute(raised.values(floor=floor))
 
     def _open(self) -> None:
         row = {"key": self.key, "since": time.time() - self._backlog, "floor": 0}
         with self.database.writing() as connection:
             connection.execute(self.database.insert(handlers).values(row).on_conflict_do_nothing())
-            self.tidy()
+            self._raise_floor(connection)
 
     def _read(self) -> list[Row[Any]]:
         with self.database.reading() as connection:

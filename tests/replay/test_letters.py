@@ -9,7 +9,7 @@ from pydantic import SecretStr
 from sqlalchemy import event
 from sqlalchemy.engine import Engine
 
-from flowkit import DeadLetter, Retry, RunFailed, Store, dag, node
+from flowkit import DeadLetter, Retry, RunFailed, Store, StoreError, dag, node
 from flowkit.engine.letters import Subscription
 from flowkit.store import letters as stored_letters
 from flowkit.store.database import open_database
@@ -274,3 +274,43 @@ def test_with_nothing_owed_a_check_is_one_query(inbox, store):
     finally:
         event.remove(Engine, "before_cursor_execute", note)
     assert len(queries) == 1
+
+
+def losing_its_store(postgres, store, handler, *, goes_down):
+    """Makes a run that raises `StoreError`, and returns a DAG that then works."""
+    gone = threading.Event()
+
+    @node
+    def cut():
+        if not gone.is_set():
+            postgres.stop() if goes_down else postgres.disconnect(store)
+            gone.set()
+
+    etl = dag(lambda: cut(), id="etl", store=store, on_failure=handler)
+    with pytest.raises(StoreError):
+        etl.run()
+    assert gone.wait(PATIENCE)
+    return etl
+
+
+@pytest.mark.parametrize("goes_down", [False, True])
+def test_a_run_that_loses_its_store_is_heard_of_at_once_and_only_once(
+    inbox, postgres, postgres_store, goes_down
+):
+    etl = losing_its_store(postgres, postgres_store, inbox, goes_down=goes_down)
+    assert [letter.status for letter in inbox.letters] == ["crashed"]
+    postgres.start()
+    etl.run()
+    assert inbox.ids == [letter.run_id for letter in Store(postgres_store).dead_letters()]
+    assert Subscription.of(etl, open_database(postgres_store)).inbox.pending() == []
+
+
+def test_a_handler_dag_waits_for_a_lost_store_so_that_it_repeats_nothing(
+    work, postgres, postgres_store
+):
+    handler = dag(lambda letter: work.node("ticket", idempotent=False)(), id="alert")
+    etl = losing_its_store(postgres, postgres_store, handler, goes_down=True)
+    assert work.ran == []
+    postgres.start()
+    etl.run()
+    assert work.ran == ["ticket"]
