@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from traceback import StackSummary, TracebackException
+from traceback import StackSummary, TracebackException, extract_tb
+from types import TracebackType
 from typing import Any
 
 from flowkit.model.sites import is_ours
+
+_MOST_STACKS = 256
+_stacks: dict[object, _Stack] = {}
 
 
 class ErrorRecord:
@@ -63,9 +67,35 @@ class ErrorRecord:
 
 
 def _format(exception: BaseException) -> str:
-    report = TracebackException.from_exception(exception)
-    link: TracebackException | None = report
-    while link:
-        link.stack = StackSummary.from_list([f for f in link.stack if not is_ours(f.filename)])
-        link = link.__cause__ or link.__context__
+    report = TracebackException.from_exception(exception, limit=0)
+    links: list[tuple[TracebackException | None, Any]] = [(report, exception)]
+    for link, error in links:
+        if link is not None:
+            link.stack = _stack_of(error.__traceback__)
+            links += [(link.__cause__, error.__cause__), (link.__context__, error.__context__)]
+            links += zip(link.exceptions, error.exceptions, strict=True) if link.exceptions else ()
     return "".join(report.format())
+
+
+class _Stack(StackSummary):
+    """The user's frames, formatted once. Items that fail by the thousand do so at one place."""
+
+    def __init__(self, frames: TracebackType | None) -> None:
+        super().__init__(frame for frame in extract_tb(frames) if not is_ours(frame.filename))
+        self._lines = super().format()
+
+    def format(self, **options: object) -> list[str]:
+        return self._lines
+
+
+def _stack_of(frames: TracebackType | None) -> _Stack:
+    places, frame = [], frames
+    while frame:
+        code = frame.tb_frame.f_code
+        places.append((code.co_filename, code, frame.tb_lasti, frame.tb_lineno))
+        frame = frame.tb_next
+    if (stack := _stacks.get(key := tuple(places))) is None:
+        if len(_stacks) >= _MOST_STACKS:
+            _stacks.clear()
+        stack = _stacks[key] = _Stack(frames)
+    return stack
