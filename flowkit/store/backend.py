@@ -79,7 +79,7 @@ class Backend(ABC):
     def tidy(self) -> None:
         """Gives back space after a prune."""
 
-    def write_chunk(self, key: str, position: int, data: bytes) -> None:
+    def write_chunk(self, key: str, position: int, data: bytearray) -> None:
         """Stores the next part of a large value."""
         with self.writing() as connection:
             connection.execute(chunks.insert(), {"key": key, "position": position, "data": data})

@@ -11,7 +11,7 @@ CHUNK_BYTES = 1 << 20
 class Spool:
     """A file to write to. What fits in one chunk stays in `tail`; any more goes to `store`."""
 
-    def __init__(self, store: Callable[[int, bytes], object]) -> None:
+    def __init__(self, store: Callable[[int, bytearray], object]) -> None:
         self.size = 0
         self.sums: list[int] = []
         self.tail = bytearray()
@@ -27,7 +27,7 @@ class Spool:
         self.tail += rest
 
     def flush(self) -> None:
-        chunk, self.tail = bytes(self.tail), bytearray()
+        chunk, self.tail = self.tail, bytearray()
         self.sums.append(crc32(chunk))
         self._store(len(self.sums) - 1, chunk)
 

@@ -155,7 +155,7 @@ class Sqlite(Backend):
             self.channel.open()
             self.channel.cursor.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint")
 
-    def write_chunk(self, key: str, position: int, data: bytes) -> None:
+    def write_chunk(self, key: str, position: int, data: bytearray) -> None:
         path = self._values / key
         with self.channel.explained():
             self._values.mkdir(0o700, exist_ok=True)
