@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -38,6 +39,8 @@ class DownloadAttempt(HttpAttempt):
                 file.write(piece)
 
         try:
+            with suppress(OSError):  # A private file stays so, as if it had been written over.
+                shutil.copymode(target, partial)
             if await self.answer(request, write) is None:
                 return None
             with _writing(target):

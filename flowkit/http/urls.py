@@ -15,8 +15,11 @@ def requoted(text: str) -> str:
 
 def resolve(reference: str, base: URL | None = None) -> URL | None:
     """The http or https URL that this text means, without user and fragment; else `None`."""
+    reference = reference.strip()
     try:
-        parts = urlsplit(urljoin(str(base), reference.strip()) if base else reference.strip())
+        if base and not reference.startswith(("http://", "https://")):
+            reference = urljoin(str(base), reference)
+        parts = urlsplit(reference)
         if parts.scheme not in ("http", "https") or not parts.hostname or " " in parts.netloc:
             return None
         origin = URL(f"{parts.scheme}://{parts.netloc}").origin()

@@ -42,7 +42,9 @@ class Model:
         except ValidationError as error:
             found = error.errors(include_url=False, include_input=False)
         except ValueError:
-            raise ResponseError(f"{what} is too deep, or is not valid JSON data.") from None
+            raise ResponseError(
+                f"{what} cannot be validated: it is too deep, has a lone surrogate, or is not JSON."
+            ) from None
         raise self._misfit(what, found)
 
     def code(self) -> list[Any]:

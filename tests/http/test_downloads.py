@@ -21,6 +21,12 @@ def test_a_download_gives_the_path_of_the_whole_file(wire, tmp_path):
     assert server.seen[1].headers["Authorization"] == "Bearer t"
 
 
+def test_a_private_file_stays_private_when_it_is_replaced(wire, tmp_path):
+    (path := tmp_path / "a.csv").touch(0o600)
+    download.run(wire(reply(DATA)).url, path)
+    assert (path.stat().st_mode & 0o777, path.read_bytes()) == (0o600, DATA)
+
+
 def test_a_signed_url_is_fetched_exactly_and_not_shown(wire, tmp_path):
     server = wire(reply(status=403))
     error = error_of(download, f"{server.url}/a%2Fb{{c}}?sig=x%2By%3D&e=~", tmp_path / "a")

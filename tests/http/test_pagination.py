@@ -159,6 +159,8 @@ def test_an_odd_server_still_gives_all_rows(wire, style, answers, rows):
         (Cursor("c", "pagng.curser"), page(paging={"cursor": "a"}), "'cursor'"),
         (Cursor("c", "scroll_id"), page(meta={"scrollId": "a"}), "'scrollId'"),
         (Cursor("c", "rows.-1.ID"), page([{"id": 1}]), "'id'"),
+        (Cursor("c", "$.rows[-1].id"), page([{"id": 1}]), "'id'"),
+        (Cursor("c", "/meta/after"), page(meta={"after": "a"}), "'after'"),
         (NextLink("nextLink"), page(**{"@odata.nextLink": "/2"}), "'@odata.nextLink'"),
         (NextLink(), page(links={"next": "/2"}), "no Link header, yet .*'next'"),
         (NextLink("next"), reply({"rows": [1]}, Link="</2>; rel=next"), r"Use NextLink\(\)"),

@@ -150,7 +150,7 @@ def _doubt_the_end(paginator: NextLink | Cursor, page: Fetched) -> None:
     if key := sign_of_more(page.body, at or ""):
         raise PaginationError(
             f"{missing}, yet the body's {key!r} points to more rows. "
-            "Set `at` to the dotted path of the next link or cursor."
+            'Set `at` to the path of the next link or cursor, like "meta.next" or "data.-1.id".'
         )
     if link_of(page.response):
         raise PaginationError(f"{missing}, yet the Link header has a next page. Use NextLink().")

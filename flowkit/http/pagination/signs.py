@@ -13,22 +13,23 @@ _NEXT = re.compile(
     "|continuation(token)?"
 )
 _MORE = re.compile("has(more|next)(page|results|items)?|more|istruncated")
+_STEP = re.compile(r"[^./$\[\]]+")  # Also of a JSONPath or a JSON Pointer, which are no places.
 _PUNCTUATION = re.compile(r"[\W_]+")
 
 
 def sign_of_more(body: Any, place: str = "") -> str | None:
     """A key that points on: one with a usual name for that, or what `place` misspells."""
-    steps = [_word(step) for step in place.split(".")]
+    steps = [_word(step) for step in _STEP.findall(place)]
     found: list[tuple[list[str], Any]] = [([], body)]
     for path, holder in found:
-        if isinstance(holder, list) and holder and "-1" in place.split("."):
+        if isinstance(holder, list) and holder and "-1" in place:
             found.append(([*path, "1"], holder[-1]))
         for key, value in holder.items() if isinstance(holder, dict) else ():
             if not value or value == "0":
                 continue
             words = [*path, word := _word(key)]
             is_usual = _NEXT.fullmatch(word) or (value is True and _MORE.fullmatch(word))
-            if (is_usual and "1" not in path) or (place and _ends_like(words, steps)):
+            if (is_usual and "1" not in path) or (steps and _ends_like(words, steps)):
                 return str(key)
             found.append((words, value))
     return None
