@@ -3,37 +3,82 @@
 import logging
 import os
 import threading
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 _IDLE_SECONDS = 2.0
-_Work = Callable[[], object]
-_idle: list["SimpleQueue[_Work]"] = []
+_log = logging.getLogger("flowkit")
+
+
+class _Pool:
+    """No work waits for other work to end, and quick work needs few threads however much it is.
+
+    Only one thread at a time is on its way to the queue. If it finds more than it can take, it
+    summons the next before it begins.
+    """
+
+    def __init__(self) -> None:
+        self._queue: deque[Callable[[], object]] = deque()
+        self._idle: list[SimpleQueue[None]] = []
+        self._summoned = False
+
+    def submit(self, work: Callable[[], object]) -> None:
+        self._queue.append(work)
+        self._summon()
+
+    def _summon(self) -> None:
+        if self._summoned:
+            return
+        try:
+            self._summoned = True
+            try:
+                self._idle.pop().put(None)
+            except IndexError:
+                threading.Thread(target=self._serve, name="flowkit", daemon=True).start()
+        except BaseException:  # Ctrl-C, or the system has no more threads.
+            self._summoned = False
+            raise
+
+    def _serve(self) -> None:
+        bell: SimpleQueue[None] = SimpleQueue()
+        while True:
+            self._summoned = False
+            while self._queue:
+                self._do_next()
+            if not self._rest(bell):
+                return
+
+    def _do_next(self) -> None:
+        try:
+            work = self._queue.popleft()
+        except IndexError:
+            return
+        if self._queue:
+            with suppress(RuntimeError):  # With no more threads to be had, the rest must wait.
+                self._summon()
+        try:
+            work()
+        except Exception:
+            _log.exception("A background step failed")
+
+    def _rest(self, bell: "SimpleQueue[None]") -> bool:
+        """Waits to be summoned, and says whether it was."""
+        self._idle.append(bell)
+        try:
+            bell.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            with suppress(ValueError):
+                self._idle.remove(bell)
+                return False
+            bell.get()  # Someone has just chosen this thread.
+        return True
+
+
+_pool = _Pool()
+submit = _pool.submit
+"""Starts the work on the thread that was idle last, or on a new one."""
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
-
-
-def submit(work: _Work) -> None:
-    """Starts the work at once, on the thread that was idle last or on a new one."""
-    try:
-        mailbox = _idle.pop()
-    except IndexError:
-        mailbox = SimpleQueue()
-        threading.Thread(target=_serve, args=(mailbox,), name="flowkit", daemon=True).start()
-    mailbox.put(work)
-
-
-def _serve(mailbox: "SimpleQueue[_Work]") -> None:
-    while True:
-        try:
-            mailbox.get(timeout=_IDLE_SECONDS)()
-        except Empty:
-            try:
-                _idle.remove(mailbox)
-            except ValueError:
-                continue  # Someone has just taken this thread, and their work is on its way.
-            return
-        except Exception:
-            logging.getLogger("flowkit").exception("A background step failed")
-        _idle.append(mailbox)
+    os.register_at_fork(after_in_child=lambda: _Pool.__init__(_pool))
