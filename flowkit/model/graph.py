@@ -149,9 +149,14 @@ class Graph:
             if node not in calls and call.setups and all(setup in calls for setup in call.setups):
                 # It must still wait for whatever is left of the work that it follows.
                 calls[node] = teardown = copy.copy(call)
-                ancestors = nx.ancestors(self.digraph, node)
-                teardown.upstream = [up for up in calls if up in ancestors]
+                teardown.upstream = self._nearest_ancestors(node, calls)
         return Graph(calls, self.output, self)
+
+    def _nearest_ancestors(self, node: str, among: Collection[str]) -> list[str]:
+        def onwards(at: str) -> Iterator[str]:
+            return iter(self.calls[at].upstream if at == node or at not in among else ())
+
+        return [up for _, up in nx.generic_bfs_edges(self.digraph, node, onwards) if up in among]
 
 
 def _is_hashable(value: object) -> bool:
