@@ -30,7 +30,8 @@ from flowkit.engine.fingerprints.source import nested
 from flowkit.model.pipeline import Pipeline
 from flowkit.model.task import Task
 
-_IMMUTABLE = (*SPELLED, bytes, frozenset, tzinfo, re.Pattern, Number)
+_METHODS = (FunctionType, staticmethod, classmethod)
+_PARTIALS = (partial, partialmethod)
 _FIELD_OPTIONS = ("annotation", "default", "default_factory", "validation_alias")
 _MAKERS = ("__init__", "__post_init__")
 _LONG, _DEEP = 32, 8
@@ -112,7 +113,7 @@ class Snapshot:
     def constant(self, value: Any, names: Collection[str] = ()) -> Any:
         """For what code names. Of a module, only the attributes among `names` count."""
         # By type, because isinstance would wake a lazy proxy.
-        kind = type(value)
+        kind: Any = type(value)
         if kind in LITERALS:
             return value
         if kind is FunctionType:
@@ -132,7 +133,7 @@ class Snapshot:
             return value if plain else tuple(map(self.constant, value))
         if issubclass(kind, Enum):
             return self.constant(kind), value.name
-        if issubclass(kind, _IMMUTABLE):
+        if _is_immutable(kind):
             return value
         if id(value) in self._open:
             return VARIABLE  # It holds itself, as when an object has a node that is its method.
@@ -195,13 +196,13 @@ class Snapshot:
         members, is_enum = {}, issubclass(cls, Enum)
         for name, member in list(vars(cls).items()):
             # Libraries add members that differ between versions, so only those written count.
-            kind = type(member)
-            if kind is FunctionType or issubclass(kind, staticmethod | classmethod):
-                function = getattr(member, "__func__", member)
-                written = _is_written(function) if _is_special(name) else True
+            kind, special = type(member), name[:1] == "_" == name[-1]
+            if issubclass(kind, _METHODS):
+                function = member if kind is FunctionType else member.__func__
+                written = not special or _is_written(function)
                 if written and type(value := self.constant(function)) is not str:
                     members[name] = value
-            elif kind is property or not (_is_special(name) or is_enum or name == "_is_protocol"):
+            elif kind is property or not (special or is_enum or name == "_is_protocol"):
                 members[name] = self.constant(member)
         return Attributes(members)
 
@@ -263,11 +264,11 @@ class Snapshot:
             return self.constant(tuple(entries)) if is_table else VARIABLE
         if kind is MethodType:
             return self.constant((value.__func__, value.__self__))
-        if issubclass(kind, partial | partialmethod):
+        if issubclass(kind, _PARTIALS):
             return self.constant((value.func, value.args, tuple(value.keywords.items())))
         if issubclass(kind, property):
             return self.constant((value.fget, value.fset))
-        if issubclass(kind, staticmethod | classmethod):
+        if issubclass(kind, _METHODS):
             return self.constant(value.__func__)
         if issubclass(kind, cached_property):
             return self.constant(value.func)
@@ -304,8 +305,9 @@ def _state(value: Any) -> Mapping[str, Any]:
         return {}
 
 
-def _is_special(name: str) -> bool:
-    return name.startswith("_") and name.endswith("_")
+@lru_cache(maxsize=1024)
+def _is_immutable(kind: type) -> bool:
+    return issubclass(kind, (*SPELLED, bytes, frozenset, tzinfo, re.Pattern, Number))
 
 
 def _is_written(function: Any) -> bool:
