@@ -99,7 +99,7 @@ class Admission:
     def _overlaps(self, job: Job) -> bool:
         driver = self.driver
         assert driver.stragglers is not None
-        if not driver.stragglers.after(identity(job), lambda: driver.post(self._cleared, job)):
+        if not driver.stragglers.after(job, lambda: driver.post(self._cleared, job)):
             return False
         if job not in self.overlaps:
             self.overlaps[job] = driver.clock.after(
@@ -120,9 +120,3 @@ class Admission:
                 "killed, or have it return once context().cancelled is true"
             )
             self.driver.scheduler.refused(job, error, now)
-
-
-def identity(job: Job) -> tuple[str, str]:
-    """Names a job in a way that holds across replays, where items may change places."""
-    node = job.parent
-    return job.call.id, node.items.keys[job.item or 0] if node and node.items else ""

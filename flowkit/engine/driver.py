@@ -9,7 +9,7 @@ from random import SystemRandom
 from typing import Any
 
 from flowkit.engine import executors
-from flowkit.engine.admission import Admission, identity
+from flowkit.engine.admission import Admission
 from flowkit.engine.attempt import Attempt
 from flowkit.engine.clock import Timer, current_clock
 from flowkit.engine.host import Host
@@ -85,7 +85,7 @@ class Driver(Mailroom):
         """Called at the end of this step, when all that it recorded is committed."""
         self.listeners = Listeners(self) if pipeline.on_event else None
         self.wrappers = self.listeners.wrappers if self.listeners else ()
-        self.stragglers = Stragglers.of(header.id, header.replay_of, make=False)
+        self.stragglers = Stragglers.inherited(header.id, header.replay_of)
         self._child_attempt = child_attempt
         self._on_end = [on_end]
         self._timers: dict[object, Timer] = {}
@@ -144,9 +144,8 @@ class Driver(Mailroom):
         """Gives up an attempt, and says whether that will make it end."""
         self._retire(attempt)
         stoppable = attempt.stop()
-        self.stragglers = self.stragglers or Stragglers.of(self.header.id, None, make=True)
-        assert self.stragglers is not None
-        self.stragglers.add(identity(attempt.job), stoppable=stoppable)
+        self.stragglers = self.stragglers or Stragglers(self.header.id)
+        self.stragglers.add(attempt.job, stoppable=stoppable)
         return stoppable
 
     def _lost_store(self, error: BaseException, now: float) -> None:
@@ -171,7 +170,7 @@ class Driver(Mailroom):
                     attempt.view = None  # A cycle, which would keep a request's body in memory.
                     event(*args, now)
                 elif self.stragglers:
-                    self.stragglers.remove(identity(attempt.job))
+                    self.stragglers.remove(attempt.job)
                 # Before the next news, which may come from an attempt that is now given up.
                 if self.scheduler.commands:
                     self._obey(now)

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
-from flowkit.engine.admission import identity
 from flowkit.engine.fingerprints.digest import digest
 from flowkit.model.context import Context
 from flowkit.model.errors import StoreError
@@ -30,8 +29,8 @@ def context_of(attempt: Attempt) -> Context:
     if job.memo is None:
         job.memo = {}
     policy = job.task.policy(driver.pipeline.retry)
-    link = AttemptLink(attempt)
-    return Context(driver.header.id, job.id, attempt.number, job.item, policy, link, job.memo)
+    link, page = AttemptLink(attempt), 1 + len(job.pages or ())
+    return Context(driver.header.id, job.id, attempt.number, job.item, policy, link, job.memo, page)
 
 
 class AttemptLink:
@@ -66,7 +65,7 @@ class AttemptLink:
         job = self._job
         past = job.past or (job.parent and job.parent.past)
         origin = (past and past.origin) or self._driver.header.id
-        name = [origin, *identity(job), len(job.pages or ())]
+        name = [origin, *job.identity(), len(job.pages or ())]
         # Some servers accept only a UUID.
         return str(UUID(hex=(digest(name) + digest([name]))[:32], version=4))
 

@@ -41,6 +41,7 @@ class Context:
     link: Link = field(repr=False)
     memo: dict[Any, Any] = field(default_factory=dict, repr=False)
     """Scratch space that lasts through this node's attempts and pages, in this process."""
+    page: int = field(default=1, repr=False)
 
     def context(self) -> Context:
         return self

@@ -76,6 +76,14 @@ class Job:
     def __repr__(self) -> str:
         return f"<Job {self.id} {self.status}>"
 
+    def identity(self) -> tuple[str, str]:
+        """Names it in a way that holds across replays, where items may change places.
+
+        For an item, the first call may have to digest the arguments of all the items.
+        """
+        node = self.parent
+        return self.call.id, node.items.keys[self.item or 0] if node and node.items else ""
+
     def resume(self, past: Past) -> None:
         self.past = past
         self.checkpoint = past.checkpoint
