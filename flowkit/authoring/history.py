@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from flowkit.authoring.run import Run
 from flowkit.model import checks
-from flowkit.model.checks import Duration, checked, optional, several
+from flowkit.model.checks import Duration, checked, instance_of, optional, several
 from flowkit.model.options import DagOptions, HasLocation
+from flowkit.model.pipeline import Pipeline
 from flowkit.model.record import DeadLetter
 from flowkit.model.status import RunStatus
 from flowkit.store import locations
@@ -58,11 +60,13 @@ class Store(HasLocation):
 
         Only their headers are read until more is asked for.
         """
-        if not isinstance(status, str | None):
+        if isinstance(status, Iterable) and not isinstance(status, str):
             status = list(status)
         statuses = checked("runs", "status", status, optional(several(checks.one_of(*RunStatus))))
         limit = limit if limit == 0 else checked("runs", "limit", limit, optional(checks.count))
-        dag_id = dag if isinstance(dag, str | None) else dag.id
+        dag_id = dag.id if isinstance(dag, Pipeline) else dag
+        dag_id = checked("runs", "dag", dag_id, optional(instance_of(str, "a DAG or its id")))
+        limit = limit and min(limit, sys.maxsize)
         return [Run(journal) for journal in self._database().runs(dag_id, statuses, limit)]
 
     def get(self, run_id: str) -> Run:
@@ -71,6 +75,7 @@ class Store(HasLocation):
         Raises:
             UnknownRun: There is none, or there are several.
         """
+        checked("get", "run_id", run_id, instance_of(str, "text, such as run.id"))
         return Run(self._database().journal(run_id))
 
     def dead_letters(

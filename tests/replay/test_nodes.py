@@ -104,6 +104,8 @@ def test_what_follows_a_node_that_runs_runs_too_unless_reused(work, choices, ran
         ({"assume": {"*": 1}}, "in assume matches no node"),
         ({"rerun": ["load"], "reuse": ["load"]}, "both rerun and reuse"),
         ({"rerun": [3]}, "takes node ids"),
+        ({"rerun": node(abs), "reuse": None}, "takes node ids, not <Node abs>"),
+        ({"assume": ["load"]}, "assume takes a dict"),
         ({"reuse": ["load"]}, "load has no result to reuse"),
     ],
 )

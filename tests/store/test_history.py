@@ -39,7 +39,7 @@ def test_runs_are_listed_newest_first_by_dag_and_status(store):
     def ids(**only):
         return [run.id for run in Store(store).runs(**only)]
 
-    assert ids() == [last, failed, first]
+    assert ids() == ids(limit=10**30) == [last, failed, first]
     assert ids(limit=2) == ids(status=["failed", "completed"], limit=2) == [last, failed]
     assert ids(dag="returning") == ids(status="completed") == [last, first]
     assert ids(dag=failing(store)) == [failed]
@@ -47,11 +47,17 @@ def test_runs_are_listed_newest_first_by_dag_and_status(store):
     assert [run.header().id for run in open_database(store).runs(before=last)] == [failed, first]
 
 
-def test_a_misspelt_status_and_a_negative_limit_are_refused(sqlite_store):
-    with pytest.raises(DefinitionError, match='"timed-out"'):
-        Store(sqlite_store).runs(status="timeout")
-    with pytest.raises(DefinitionError, match="limit"):
-        Store(sqlite_store).runs(limit=-1)
+def test_an_argument_of_the_wrong_kind_is_named(sqlite_store):
+    store, run = Store(sqlite_store), returning(sqlite_store, 1).run()
+    for mistake, words in (
+        (lambda: store.runs(status="timeout"), '"timed-out"'),
+        (lambda: store.runs(status=3), "status must be"),
+        (lambda: store.runs(limit=-1), "limit must be"),
+        (lambda: store.runs(dag=["returning"]), "a DAG or its id"),
+        (lambda: store.get(run), r"such as run\.id"),
+    ):
+        with pytest.raises(DefinitionError, match=words):
+            mistake()
 
 
 def test_an_id_may_be_shortened_while_it_means_one_run(store):

@@ -23,10 +23,13 @@ class Choices:
         reuse: str | Iterable[str] = (),
         assume: Mapping[str, Any] | None = None,
     ) -> None:
+        if not isinstance(assume, Mapping | None):
+            raise ReplayError("assume takes a dict of node ids and values, like {'load': None}.")
         self.assumed = dict(assume or {})
         self._said: dict[str, str] = {}
         for choice, names in ((RERUN, rerun), (REUSE, reuse), (ASSUME, self.assumed)):
-            for name in [names] if isinstance(names, str) else names:
+            is_one = isinstance(names, str) or not isinstance(names, Iterable | None)
+            for name in [names] if is_one else names or ():
                 if not isinstance(name, str):
                     raise ReplayError(f"{choice} takes node ids, not {name!r}.")
                 if choice == ASSUME and name.endswith(NEW):
