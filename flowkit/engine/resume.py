@@ -41,15 +41,15 @@ _last_failed: dict[tuple[str, str | None], LiveJournal] = {}
 
 def register(journal: LiveJournal, before: Journal | None) -> None:
     """Makes a run with no store findable by id, and the only replay of the one before it."""
-    with _lock:
-        if isinstance(before, LiveJournal):
+    if isinstance(before, LiveJournal):
+        with _lock:
             if before.replayed_by:
                 raise ReplayError(f"A replay of run {before.header().id} has just begun.")
             before.replayed_by = journal
             # The id in an old error message should work for as long as the newest replay is kept.
             ids = _earlier_ids[journal] = (*_earlier_ids.pop(before, ()), before.header().id)
             _in_memory.update(dict.fromkeys(ids, journal))
-        _in_memory[journal.header().id] = journal
+    _in_memory[journal.header().id] = journal
 
 
 def remember_failure(journal: LiveJournal) -> None:
