@@ -2,6 +2,7 @@ import os
 import shutil
 import stat
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -68,6 +69,31 @@ def test_a_folder_may_be_deleted_and_made_again(sqlite_store, script):
     other = script(sqlite_store, "say(node(lambda: 'theirs', id='job').run().ok); input()")
     assert other.hear() == "True"
     assert [run.output for run in store.runs()] == ["theirs"]
+
+
+def test_a_process_keeps_one_lock_for_its_runs_and_leaves_no_file(sqlite_store, script):
+    source = """
+        look = node(lambda: os.listdir(os.environ["FLOWKIT_STORE"] + "/flowkit-locks"), id="look")
+        say(len({name for _ in range(3) for name in look.run().output}))
+    """
+    os.makedirs(locks := f"{sqlite_store}/flowkit-locks")
+    Path(locks, "of-a-dead-process").touch()
+    os.utime(Path(locks, "of-a-dead-process"), (0, 0))
+    assert script(sqlite_store, source).finish() == "1"
+    assert os.listdir(locks) == []
+
+
+def test_a_lock_file_that_was_restored_from_a_copy_is_not_taken_for_the_lock(
+    sqlite_store, tmp_path
+):
+    returning(sqlite_store, 1).run()
+    shutil.copytree(sqlite_store, tmp_path / "backup")
+    shutil.rmtree(sqlite_store)
+    shutil.copytree(tmp_path / "backup", sqlite_store)
+    look = node(lambda: Store(sqlite_store).prune(0), id="look")
+    for path in Path(sqlite_store).glob("flowkit-locks/*"):
+        os.utime(path, (0, 0))  # Old enough for prune to remove it, unless it is locked.
+    assert dag(lambda: look(), id="job", store=sqlite_store).run().output == 1
 
 
 def test_connections_do_not_pile_up_over_many_stores(tmp_path):

@@ -23,6 +23,12 @@ def test_everything_is_in_tables_of_our_own_and_nothing_on_disk(
     assert list(tmp_path.iterdir()) == []
 
 
+def test_the_indexes_are_partial_as_in_a_folder(postgres, postgres_store):
+    Store(postgres_store)
+    definition = "SELECT indexdef FROM pg_indexes WHERE indexname = 'flowkit_runs_listed'"
+    assert "WHERE (parent IS NULL)" in postgres.execute(definition, location=postgres_store)[0][0]
+
+
 def test_a_store_may_live_in_a_schema_of_its_own(postgres, postgres_store):
     postgres.execute("CREATE SCHEMA jobs", location=postgres_store)
     returning(f"{postgres_store}?options=-csearch_path%3Djobs", 1).run()

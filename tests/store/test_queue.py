@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from flowkit import Store
-from flowkit.model.journal import NodeInfo, RunStarted
+from flowkit import NodeStatus, Store
+from flowkit.model.journal import Carried, NodeInfo, RunStarted
 from flowkit.store.database import open_database
 from tests.support.stored import header
 
@@ -55,6 +55,18 @@ def test_a_run_that_is_given_up_goes_back_to_the_queue_unless_it_has_started(sto
         lease.describe({}, None)
         lease.commit([RunStarted(time.time())], sync=True)
     assert run.status == "crashed"
+
+
+def test_describing_a_claimed_run_replaces_what_it_had(store):
+    run, database = enqueued(store), open_database(store)
+    for name in ("old", "new"):
+        with database.claim(run.id) as lease:
+            carried = Carried(time.time(), name, None, NodeStatus.COMPLETED, name * 1000)
+            lease.describe({name: NodeInfo(name, [])}, None, [carried])
+            if name == "new":
+                lease.commit([RunStarted(time.time())], sync=False)
+    read = Store(store).get(run.id)
+    assert (read["new"], len(read.journal.entries())) == ("new" * 1000, 3)
 
 
 def test_cancelling_a_run_that_no_process_has_ends_it(store):

@@ -31,7 +31,8 @@ class Settings(BaseModel):
     token: SecretStr
 
 
-JSON = [None, True, 0, -0.0, 1e300, 2**70, "", "\0\ud83d\ude00", [], {"a": [1, 1.0, {"b": None}]}]
+JSON = [None, True, 0, -0.0, 1e300, 1e16, 5e-324, 2**70, "", "\0\n", "\ud83d\ude00", []]
+JSON += [{"a": [1, 1.0, {"b": None}]}, {"\ud800": [0.1]}]
 NOT_JSON = [
     (1, [2]),
     {1: "one", "1": "text"},
