@@ -77,20 +77,25 @@ def virtual_time() -> Iterator[VirtualClock]:
         current_clock.reset(token)
 
 
-def stub(dag: DAG, values: Mapping[str, Any]) -> DAG:
+def stub(dag: DAG, values: Mapping[Any, Any]) -> DAG:
     """A copy of the DAG in which these nodes give these values instead of running.
 
-    A value that is an exception is raised. `child/node` names a node of a child DAG. The value
-    for a mapped node is its whole list.
+    A key is an id, `child/node` for a node of a child DAG, or a node, for all of its calls. A
+    value that is an exception is raised. The value for a mapped node is its whole list.
     """
     stubbed = dag.override()
     stubbed.edits = (*dag.edits, lambda graph: _with_stubs(dag.id, graph, values))
     return stubbed
 
 
-def _with_stubs(dag_id: str, graph: Graph, values: Mapping[str, Any]) -> Graph:
+def _with_stubs(dag_id: str, graph: Graph, values: Mapping[Any, Any]) -> Graph:
     calls = dict(graph.calls)
-    for name, value in values.items():
+    by_id = {
+        name: value
+        for key, value in values.items()
+        for name in ([key] if isinstance(key, str) else graph.named(key, calls) or [repr(key)])
+    }
+    for name, value in by_id.items():
         node, _, inner = name.partition("/")
         if node not in calls:
             raise DefinitionError(f"{dag_id} has no node {node!r} to stub. {suggest(node, calls)}")

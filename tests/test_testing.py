@@ -107,3 +107,8 @@ def test_a_child_or_a_node_within_it_can_be_stubbed():
 def test_a_stub_that_matches_no_node_is_an_error(name, message):
     with pytest.raises(DefinitionError, match=message):
         stub(dag(lambda: fails("extract")(), id="d"), {name: 1}).run()
+
+
+def test_a_node_as_a_key_stubs_all_of_its_calls():
+    step = node(lambda: 1)
+    assert stub(dag(lambda: [step(), step()], id="d"), {step: 5}).run().output == [5, 5]

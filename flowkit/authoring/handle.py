@@ -92,9 +92,7 @@ class Handle(Wirable, Generic[R_co], _Anything):  # type: ignore[misc]
             "iterated, unpacked or measured", "Map over it with node.expand(x=...), or pick [0]"
         )
         __str__ = __format__ = __fspath__ = _refusal("made into text", _IN_A_NODE)
-        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = (
-            __rtruediv__
-        ) = __int__ = __float__ = __index__ = _refusal("used as a number", _IN_A_NODE)
+        __setitem__ = __delitem__ = _refusal("changed", _IN_A_NODE)
         __await__ = _refusal("awaited", "Call an async node without await, like any other")
         __call__ = _refusal("called", _IN_A_NODE)
 
@@ -103,3 +101,9 @@ class Handle(Wirable, Generic[R_co], _Anything):  # type: ignore[misc]
                 raise AttributeError(name)
             advice = f'Pick with ["{name}"], or pass it to a node and read that there'
             raise _AttributeMistake(_no_value(self, f"has no .{name}. {advice}"))
+
+
+_BINARY = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+_UNARY = ("neg", "pos", "abs", "invert", "round", "int", "float", "index")
+for _name in (*_BINARY, *(f"r{name}" for name in _BINARY), *_UNARY):
+    setattr(Handle, f"__{_name}__", _refusal("used as a number", _IN_A_NODE))

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from pkgutil import resolve_name
 from types import FunctionType
-from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+from typing import Any, Generic, Never, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+from weakref import WeakValueDictionary
 
 from flowkit.authoring import running
 from flowkit.authoring.handle import Handle
@@ -21,10 +24,13 @@ from flowkit.model.graph import Graph
 from flowkit.model.options import NodeOptions
 from flowkit.model.pipeline import Pipeline
 from flowkit.model.task import Task
+from flowkit.model.values import LAZY
 
 P = ParamSpec("P")
 R = TypeVar("R")
 _NOTHING: Mapping[str, Any] = {}
+_methods: WeakValueDictionary[tuple[object, int], Node[..., Any]] = WeakValueDictionary()
+"""So that a bare `job.load` is the same node each time that a DAG mentions it."""
 
 
 class Node(Wirable, Generic[P, R]):
@@ -68,13 +74,21 @@ class Node(Wirable, Generic[P, R]):
 
     def __get__(self, instance: object, owner: type | None = None) -> Node[..., R]:
         """Lets a method be a node."""
-        if instance is None:
+        if instance is None or isinstance(self.task.function, staticmethod):
             return self
-        bound = self._copy()
-        bound.task = self.task.bound_to(instance)
-        # Cached, so that a bare `job.load` is the same node each time it is mentioned.
-        getattr(instance, "__dict__", {})[self.task.name] = bound
-        return bound
+        if (bound := _methods.get((self, id(instance)))) is None:
+            bound = self._copy()
+            bound.task = self.task.bound_to(instance)
+        return _methods.setdefault((self, id(instance)), bound)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """By name, as its function would be. cloudpickle must still send a script's nodes whole."""
+        function = self.task.function
+        if type(function) is FunctionType and function.__module__ != "__main__":
+            module, name = function.__module__, function.__qualname__
+            if getattr(sys.modules.get(module), name, None) is self:
+                return resolve_name, (f"{module}:{name}",)
+        return super().__reduce_ex__(protocol)
 
     def override(self, **options: Unpack[NodeOptions]) -> Self:
         """A copy with these options changed."""
@@ -92,18 +106,25 @@ class Node(Wirable, Generic[P, R]):
         changed._fixed = {**self._fixed, **arguments}
         return changed
 
-    def expand(self, /, **sources: Any) -> Handle[list[R]]:
+    def expand(self, /, *unnamed: Never, **sources: Any) -> Handle[list[R]]:
         """Adds a node that is called once for each item, and whose value is the list of results.
 
         Each keyword gives a sequence, a Series or a handle to one. Several give their product.
         """
-        if not sources:
-            raise DefinitionError(f"{self.id}.expand needs something to map over: expand(x=items).")
+        if unnamed or not sources:
+            name = next(iter(self.task.parameters.unbound(0, self._fixed)), "x")
+            raise DefinitionError(
+                f"{self.id}.expand needs something to map over, by name: expand({name}=items)."
+            )
         return self._map(dict(sources.items()))
 
     def expand_kwargs(self, dicts: Any) -> Handle[list[R]]:
         """Like `expand`, with one call for each dict of keyword arguments."""
         return self._map({None: dicts})
+
+    def as_teardown(self, setups: Any = ()) -> Handle[R]:
+        """Makes a teardown of this node's bare call; see `Handle.as_teardown`."""
+        return open_trace(f"{self.id}.as_teardown").bare(self).as_teardown(setups)
 
     def run(self, /, *args: Any, **kwargs: Any) -> Run:
         """Runs this node alone, with its policies. Its value is the run's output."""
@@ -142,7 +163,8 @@ class Node(Wirable, Generic[P, R]):
                     f"{self.id} cannot expand over a node. Call it: {source.id}()."
                 )
             try:
-                sources[name] = source if isinstance(source, Handle) else as_items(source)
+                if not (isinstance(source, Handle) or type(source) in LAZY):
+                    sources[name] = as_items(source)
             except TypeError as problem:
                 raise DefinitionError(f"{self.id} cannot expand over {problem}.") from None
         handle = trace.add(self._origin or self, self.task, self._id, (), dict(self._fixed))
@@ -213,6 +235,8 @@ def _name_of(function: object, kind: str) -> str:
     """For what is not a plain function: a method, a partial, a callable object, or a mistake."""
     if isinstance(function, Wirable):
         raise DefinitionError(f"{function!r} is already a node or a DAG. Use .override(...).")
+    if isinstance(function, classmethod):
+        raise DefinitionError(f"Put @classmethod above @{kind}, not below it.")
     if not callable(function):
         raise DefinitionError(f"@{kind} takes its options by name, as in @{kind}(id={function!r}).")
     inner = function if hasattr(function, "__name__") else getattr(function, "func", function)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, get_type_hints
 
 from flowkit.model.errors import DefinitionError, ParamError
 from flowkit.model.parameters import Parameters
+from flowkit.model.values import LAZY
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
@@ -26,6 +27,12 @@ class Signature:
                 f"{name}: a DAG's parameters are kept by name, so it takes no *args and no "
                 "positional-only ones. Take a list instead."
             )
+        for parameter, default in self.parameters.defaults.items():
+            if type(default).__module__ == "pydantic.fields":
+                raise DefinitionError(
+                    f"{name}: a Field goes in the annotation, as in "
+                    f"{parameter}: Annotated[int, Field(gt=0)] = 1."
+                )
 
     def bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], bound: Mapping[str, Any]
@@ -41,13 +48,17 @@ class Signature:
         if missing:
             raise ParamError(f"{self._name} needs {' and '.join(map(repr, missing))}.")
         given = {**dict(zip(parameters.positional, args, strict=False)), **kwargs}
+        # A replay traces the body again, with the same parameters.
+        given = {name: list(it) if type(it) in LAZY else it for name, it in given.items()}
         params = {**dict.fromkeys(self.names), **parameters.defaults, **bound, **given}
         problems: list[str] = []
         for name, adapter in self._adapters.items():
+            if params[name] is None and parameters.defaults.get(name, ...) is None:
+                continue  # As in `limit: int = None`.
             if name in given:
                 params[name], found = _convert(adapter, name, given[name])
                 problems += found
-            elif name not in bound and params[name] is not None:
+            elif name not in bound:
                 # As in `day: date = "2027-01-01"`. A default that does not fit is left alone.
                 params[name] = _convert(adapter, name, params[name])[0]
         if problems:
@@ -56,7 +67,7 @@ class Signature:
 
     @cached_property
     def _adapters(self) -> dict[str, TypeAdapter[Any]]:
-        body = inspect.unwrap(self._body) if self._body else None
+        body = inspect.unwrap(getattr(self._body, "func", self._body)) if self._body else None
         adapters = {}
         for name, annotation in getattr(body, "__annotations__", {}).items():
             if name in self.names and (adapter := _adapter(annotation, body)):

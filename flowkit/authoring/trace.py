@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import Token
 from typing import Any
@@ -20,6 +20,7 @@ from flowkit.model.graph import Call, Graph
 from flowkit.model.layout import cycles
 from flowkit.model.sites import user_frame, user_site
 from flowkit.model.task import Task
+from flowkit.model.values import LAZY
 
 _CONTAINERS = (list, tuple, dict)
 _SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
@@ -75,12 +76,6 @@ class Trace:
         kwargs: dict[str, Any],
     ) -> Handle[Any]:
         """Adds a call. `origin` is the object that the user called; `kwargs` is taken over."""
-        name = self._prefix + (id or task.name)
-        if name in self.calls:
-            name = self._another(name, explicit=id is not None)
-        if len(self.calls) == collector.LARGE and self._token:
-            self._pause = collector.paused(len(self.calls))
-            self._pause.__enter__()
         upstream: list[str] = []
         templates = []
         for value in args:
@@ -89,6 +84,13 @@ class Trace:
             kwargs[key] = self.template(kwargs[key], upstream)
         if len(upstream) > 1 and len(set(upstream)) < len(upstream):
             upstream = list(dict.fromkeys(upstream))
+        # Only now, since a generator among the arguments may have added calls of its own.
+        name = self._prefix + (id or task.name)
+        if name in self.calls:
+            name = self._another(name, explicit=id is not None)
+        if len(self.calls) == collector.LARGE and self._token:
+            self._pause = collector.paused(len(self.calls))
+            self._pause.__enter__()
         frame = sys._getframe(2)
         if (code := frame.f_code) is not self._users_code:
             frame = user_frame(frame)
@@ -166,6 +168,8 @@ class Trace:
             ref = value._ref
             upstream.append(ref.node)
             return Ref(ref.node, self._within(ref.path, upstream)) if ref.path else ref
+        if type(value) in LAZY:
+            value = list(value)  # Run later, it would call its nodes as plain functions.
         if isinstance(value, _CONTAINERS) and self._holds(value, Handle):
             return Nested(self._within(value, upstream))
         return value
@@ -237,6 +241,8 @@ class Trace:
         """What a body returned, with its bare nodes and groups as handles."""
         if type(value) is Handle:
             return value
+        if type(value) in LAZY:
+            value = list(value)
         if isinstance(value, _CONTAINERS):
             if not self._holds(value, Wirable):
                 return value
@@ -244,9 +250,14 @@ class Trace:
         if isinstance(value, Wirable):
             handles = ends(value, last=True)
             return list(handles) if isinstance(value, Group) else handles[0]
+        if value is not None and self._holds([object.__getstate__(value)], Handle, also=()):
+            self._problems.append(
+                f"{self.dag_id} returns a {type(value).__name__} that holds handles, which get "
+                "their values only inside a list, tuple or dict. Return one, or make it in a node."
+            )
         return value
 
-    def _holds(self, container: Any, wanted: type) -> bool:
+    def _holds(self, container: Any, wanted: type, also: Collection[type] = LAZY) -> bool:
         """Searches without recursion, and does not search a large plain container twice."""
         large = len(container) > 1000
         if large and self._plain.get(id(container), (None, -1))[1] == len(container):
@@ -257,7 +268,7 @@ class Trace:
             if _SCALARS.issuperset(map(type, values)):
                 continue
             for value in values:
-                if isinstance(value, wanted):
+                if isinstance(value, wanted) or type(value) in also:
                     return True
                 if isinstance(value, _CONTAINERS) and id(value) not in seen:
                     seen.add(id(value))

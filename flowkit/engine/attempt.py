@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType
 from typing import TYPE_CHECKING, Any
 
 from flowkit.engine import inputs, threads
@@ -18,6 +18,7 @@ from flowkit.model.context import Context, current_attempt
 from flowkit.model.errors import NodeTimeout
 from flowkit.model.runner import Runner
 from flowkit.model.status import CANCELLED, RunStatus
+from flowkit.model.values import LAZY, collected
 from flowkit.scheduler.job import Job
 from flowkit.scheduler.machine import poll_timeout
 
@@ -187,15 +188,10 @@ class Attempt:
             return self.runner.call(self.job.task.function, args, kwargs, self)
         self.begin()
         value = self.job.task.function(*args, **kwargs)
-        return self._collect(value) if type(value) is GeneratorType else value
+        return collected(value, self._is_stopped) if type(value) in LAZY else value
 
-    def _collect(self, generator: GeneratorType[Any, Any, Any]) -> list[Any]:
-        values = []
-        for value in generator:
-            if self.stopped:
-                generator.close()
-            values.append(value)
-        return values
+    def _is_stopped(self) -> bool:
+        return self.stopped
 
     async def _async_value(self) -> Any:
         awaitable = self._awaitable
@@ -208,7 +204,7 @@ class Attempt:
         value = awaitable if type(awaitable) is AsyncGeneratorType else await awaitable
         if type(value) is AsyncGeneratorType:
             return [element async for element in value]
-        return self._collect(value) if type(value) is GeneratorType else value
+        return collected(value, self._is_stopped) if type(value) in LAZY else value
 
     def _cancel(self) -> None:
         if self._task:  # Else it has ended, and the task may be another attempt's.

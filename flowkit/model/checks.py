@@ -6,7 +6,6 @@ A check returns the value in its normal form, or raises `ValueError` with what i
 import inspect
 import math
 import reprlib
-import sys
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from difflib import get_close_matches
@@ -26,7 +25,10 @@ def seconds(value: object) -> float:
         value = value.total_seconds()
     if isinstance(value, bool) or not isinstance(value, Real) or value < 0 or value != value:
         raise ValueError("seconds or a timedelta, zero or more")
-    return float(value) if value < sys.float_info.max else math.inf
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf
 
 
 def finite_seconds(value: object) -> float:

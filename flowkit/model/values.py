@@ -5,10 +5,11 @@ Wherever a record or the scheduler keeps a value, it is either the value itself 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from itertools import chain
+from itertools import chain, islice, product
+from types import GeneratorType
 from typing import Any, Final
 
 from flowkit.model.errors import NoValue
@@ -23,6 +24,22 @@ class _Absent(Enum):
 
 ABSENT: Final = _Absent.ABSENT
 """Stands where there is no value, since `None` is one."""
+
+LAZY: frozenset[type] = frozenset(
+    {GeneratorType, map, filter, zip, enumerate, chain, islice, product, type({}.values())}
+)
+"""What becomes a list as it enters a run. A second consumer or attempt would find it used up."""
+
+
+def collected(lazy: Iterable[Any], is_stopped: Callable[[], bool]) -> list[Any]:
+    values = []
+    for value in lazy:
+        if is_stopped():
+            if type(lazy) is GeneratorType:
+                lazy.close()
+            break
+        values.append(value)
+    return values
 
 
 class Held:

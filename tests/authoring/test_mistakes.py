@@ -1,6 +1,7 @@
 """A mistake in a definition names the node, the fix, and the user's file and line."""
 
 import math
+from collections import deque
 from datetime import timedelta
 
 import pytest
@@ -66,7 +67,7 @@ WIRING = [
     (lambda: a >> [b, 3], ["not a", "int", "as arguments"]),
     (lambda: chain([a], [b, c]), ["1 and 2", "cross_downstream"]),
     (lambda: group("x/y").__enter__(), ["group", "without /"]),
-    (lambda: load.expand(), ["load.expand", "expand(x=items)"]),
+    (lambda: load.expand(), ["load.expand", "expand(rows=items)"]),
     (lambda: load.expand(row=[1]), ["load has no parameter 'row'"]),
     (lambda: load.expand(rows="abc"), ["load cannot expand over a str"]),
     (lambda: load.expand(rows={1}), ["a set", "sorted"]),
@@ -213,4 +214,4 @@ def test_a_long_cycle_and_many_problems_are_reported_briefly():
 
 def test_a_handle_hidden_in_another_object_says_where_handles_are_found():
     with pytest.raises(RunFailed, match="list, tuple or dict"):
-        dag(lambda: node(lambda handles: sum(handles))({"a": a()}.values()), id="d").run()
+        dag(lambda: node(lambda handles: sum(handles))(deque([a()])), id="d").run()

@@ -107,6 +107,7 @@ def test_a_generator_is_collected(executor):
         yield from range(n)
 
     assert alone(count, executor, 3).value == [0, 1, 2]
+    assert alone(lambda: map(abs, count(2)), executor).value == [0, 1]
 
 
 def test_an_async_function_behind_a_sync_decorator_is_awaited(executor):

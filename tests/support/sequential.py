@@ -95,9 +95,15 @@ class Model:
     def path_length(self, id):
         return 1 + max(map(self.path_length, self.successors(id)), default=0)
 
+    def depth(self, id):
+        return 1 + max(map(self.depth, self.steps[id].upstream), default=0)
+
+    def rank(self, step):
+        return not step.is_child, -self.path_length(step.id), -self.depth(step.id)
+
     def start_what_may(self):
         ready = self.all_work("ready")
-        ready.sort(key=lambda work: (not work.step.is_child, -self.path_length(work.step.id)))
+        ready.sort(key=lambda work: self.rank(work.step))
         for work in ready:
             busy = [other for other in self.all_work("calling") if not other.step.is_child]
             if work.step.is_child:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType
 from typing import Any, NamedTuple, Protocol
 
 from flowkit.engine.remote import pickling
@@ -24,7 +24,7 @@ from flowkit.model.context import Context, current_attempt, current_logical_time
 from flowkit.model.errors import NoRetry, RetryLater, Skip, WorkerError
 from flowkit.model.failure import ErrorRecord
 from flowkit.model.policies import Retry
-from flowkit.model.values import ABSENT
+from flowkit.model.values import ABSENT, LAZY, collected
 
 Exchange = Callable[[bytes], bytes]
 """Sends a message and waits for the other side's next. Raises `EOFError` if that side is gone."""
@@ -98,18 +98,6 @@ def perform(message: bytes, ask: Callable[..., Any]) -> Outcome:
         link.close()
 
 
-def collected(value: Any, is_cancelled: Callable[[], bool]) -> Any:
-    """A generator's elements, or any other value as it is."""
-    if type(value) is not GeneratorType:
-        return value
-    values = []
-    for element in value:
-        if is_cancelled():
-            value.close()
-        values.append(element)
-    return values
-
-
 def _perform(order: Order, link: _Link, shelf: Shelf) -> Outcome:
     try:
         values = {}
@@ -121,12 +109,14 @@ def _perform(order: Order, link: _Link, shelf: Shelf) -> Outcome:
         kwargs = {slot: value for slot, value in values.items() if isinstance(slot, str)}
         current_attempt.set(_RemoteContext(order, link))
         current_logical_time.set(order.logical_time)
-        value = function(*args, **kwargs) if order.begun or link.ask("begin") else None
+        value: Any = function(*args, **kwargs) if order.begun or link.ask("begin") else None
         if type(value) in (CoroutineType, AsyncGeneratorType):
             import asyncio
 
             value = asyncio.run(_awaited(value))
-        return Outcome(link.pack(collected(value, link.is_cancelled), "result"))
+        if type(value) in LAZY:
+            value = collected(value, link.is_cancelled)
+        return Outcome(link.pack(value, "result"))
     except BaseException as error:
         return _failure(error, link)
 

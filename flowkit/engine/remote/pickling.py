@@ -10,7 +10,7 @@ import pickle
 import sys
 from collections.abc import Mapping
 from functools import lru_cache, reduce
-from importlib import import_module
+from pkgutil import resolve_name
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -84,7 +84,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _code, (marshal.dumps(value), cell)
         elif _is_node(value):
             if _named_like(function := value.function) is value:
-                return _import, (function.__module__, function.__qualname__)
+                return resolve_name, (f"{function.__module__}:{function.__qualname__}",)
             return copyreg.__newobj__, (type(value),), value.__getstate__()  # type: ignore[attr-defined]
         elif isinstance(value, Task):
             # A worker only calls a node's function; its pool and its callback stay behind.
@@ -166,7 +166,3 @@ def _named_like(function: Any) -> Any:
         return None
     names = getattr(function, "__qualname__", "").split(".")
     return reduce(lambda found, name: getattr(found, name, None), names, sys.modules.get(module))
-
-
-def _import(module: str, name: str) -> Any:
-    return reduce(getattr, name.split("."), import_module(module))

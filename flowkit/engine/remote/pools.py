@@ -19,6 +19,7 @@ from flowkit.engine.remote import far_side
 from flowkit.engine.remote.errand import Errand
 from flowkit.model.errors import WorkerError
 from flowkit.model.runner import Runner, Supervisor
+from flowkit.model.values import LAZY, collected
 
 _FACTS = ("errors", "operation_key", "checkpoint", "retry")
 
@@ -150,7 +151,8 @@ class _Call:
         if not self._supervisor.is_wanted():
             raise WorkerError(f"{context.node_id} was given up before it started.")
         self._supervisor.begin()
-        return far_side.collected(function(*args, **kwargs), context.link.is_cancelled)
+        value = function(*args, **kwargs)
+        return collected(value, context.link.is_cancelled) if type(value) in LAZY else value
 
 
 def _call_afar(order: bytes, facts: dict[str, bytes]) -> bytes:
