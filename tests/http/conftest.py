@@ -27,6 +27,12 @@ def wire():
 
 
 @pytest.fixture
+def lasting_connections(monkeypatch):
+    """For counting connections, which a stalled machine would otherwise see dropped as idle."""
+    monkeypatch.setattr("flowkit.http.connections._IDLE_SECONDS", 600)
+
+
+@pytest.fixture
 def refusing_url():
     """A port of our own on which nothing listens."""
     with socket.socket() as held:

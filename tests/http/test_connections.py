@@ -12,6 +12,7 @@ from tests.support.kernel import jupyter_kernel
 from tests.support.wire import reply
 
 
+@pytest.mark.usefixtures("lasting_connections")
 async def test_runs_on_one_loop_share_a_connection(wire):
     server = wire(reply(1))
     for _ in range(5):
@@ -32,48 +33,48 @@ def test_an_idle_connection_is_dropped_while_the_loop_goes_on(wire):
 
 
 STRICT = ["-X", "dev", "-W", "error"]
+PROGRAM = """
+import asyncio, gc
+from flowkit import dag
+from flowkit.http import Api
+plain, secure = Api({plain!r}).get(), Api({secure!r}, ssl={authority!r}).get()
+both = dag(lambda: [plain(), secure()])
+{code}
+gc.collect()
+"""
+EVERY_WAY = """
+asyncio.run(both.arun()); asyncio.run(both.arun())
+async def main(): both.run()
+asyncio.run(main())
+loop = asyncio.new_event_loop(); loop.run_until_complete(both.arun())
+loop.run_until_complete(loop.shutdown_asyncgens()); loop.close()
+both.run(); both.run()
+"""
+CLOSED_BARE = """
+for _ in range(3):
+    loop = asyncio.new_event_loop(); loop.run_until_complete(both.arun()); loop.close()
+"""
 
 
 @pytest.mark.parametrize(
     ("flags", "code"),
     [
-        (STRICT, "get.run(); get.run()"),
-        (STRICT, "asyncio.run(get.arun()); asyncio.run(get.arun())"),
-        (STRICT, "async def main(): get.run()\nasyncio.run(main())"),
-        (STRICT, "dag(lambda: get).start().wait()"),
-        (
-            STRICT,
-            "loop = asyncio.new_event_loop(); loop.run_until_complete(get.arun())\n"
-            "loop.run_until_complete(loop.shutdown_asyncgens()); loop.close()",
-        ),
-        ([], "asyncio.new_event_loop().run_until_complete(get.arun())"),
-        (
-            [],
-            "for _ in range(3):\n loop = asyncio.new_event_loop()\n"
-            " loop.run_until_complete(get.arun()); loop.close()",
-        ),
+        (STRICT, EVERY_WAY),
+        (STRICT, "both.start().wait()"),
+        ([], "asyncio.new_event_loop().run_until_complete(both.arun())"),
+        ([], CLOSED_BARE),
     ],
-    ids=[
-        "run",
-        "asyncio.run",
-        "run in a loop",
-        "start",
-        "by hand",
-        "loop left open",
-        "loop closed bare",
-    ],
+    ids=["every way to run", "start", "loop left open", "loop closed bare"],
 )
-@pytest.mark.parametrize("secure", [False, True])
-def test_a_program_ends_without_a_warning(wire, authority, flags, code, secure):
-    server = wire(reply(1), tls=authority.tls if secure else None)
-    program = (
-        "import asyncio, gc\nfrom flowkit import dag\nfrom flowkit.http import Api\n"
-        f"get = Api({server.url!r}, ssl={str(authority.file)!r}).get()\n{code}\ngc.collect()"
+def test_a_program_ends_without_a_warning(wire, authority, flags, code):
+    plain, secure = wire(reply(1)), wire(reply(1), tls=authority.tls)
+    program = PROGRAM.format(
+        plain=plain.url, secure=secure.url, authority=str(authority.file), code=code
     )
     ended = subprocess.run([sys.executable, *flags, "-c", program], capture_output=True, text=True)
     noise = [line for line in ended.stderr.splitlines() if not line.startswith("Executing <")]
     assert (ended.returncode, noise) == (0, [])
-    assert server.seen
+    assert plain.seen and secure.seen
 
 
 def test_a_notebook_reuses_connections_and_shows_no_warning(wire, tmp_path, capfd):
@@ -81,6 +82,7 @@ def test_a_notebook_reuses_connections_and_shows_no_warning(wire, tmp_path, capf
     with jupyter_kernel(tmp_path) as kernel:
         kernel.run(f"import gc; from flowkit.http import Api; get = Api({server.url!r}).get()")
         cell = kernel.run("""
+            import flowkit.http.connections; flowkit.http.connections._IDLE_SECONDS = 600
             import warnings; warnings.simplefilter("always", ResourceWarning)
             runs = [get.run(), await get.arun(), await get.arun()]
             gc.collect()

@@ -1,5 +1,5 @@
+import asyncio
 import gzip
-import threading
 import time
 import tracemalloc
 
@@ -11,6 +11,13 @@ from tests.support.calls import QUICK, error_of, failed
 from tests.support.wire import cut, reply, stall
 
 DATA = b"a,b\n" * 1000
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
 
 
 def test_a_download_gives_the_path_of_the_whole_file(wire, tmp_path):
@@ -53,21 +60,31 @@ def test_a_download_under_way_has_no_final_name_and_a_cancelled_one_no_file(wire
     assert [path.suffix for path in tmp_path.iterdir()] == [".part"]
     run.cancel()
     run.wait()
-    deadline = time.monotonic() + 30
-    while list(tmp_path.iterdir()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+    until(lambda: not list(tmp_path.iterdir()))
+
+
+class HastyLoop(asyncio.SelectorEventLoop):
+    skipped = 0
+
+    def time(self):
+        return super().time() + self.skipped
 
 
 def test_the_timeout_of_a_download_is_between_bytes(wire, tmp_path):
-    def drip(seen):
-        seen.connection.sendall(reply(Content_Length=60))
-        for _ in range(60):
-            seen.connection.sendall(b"x")
-            threading.Event().wait(0.05)
+    piece = 2**16
 
-    fetch = download.override(request_timeout=2, retry=Retry(1))
-    assert fetch.run(wire(drip).url, tmp_path / "a").output.stat().st_size == 60
+    def drip(seen):
+        seen.connection.sendall(reply(Content_Length=6 * piece))
+        for sent in range(piece, 6 * piece, piece):
+            seen.connection.sendall(bytes(piece))
+            until(lambda n=sent - piece: sum(f.stat().st_size for f in tmp_path.iterdir()) > n)
+            runner.get_loop().skipped += 400
+        return bytes(piece)
+
+    fetch = download.override(request_timeout=1000, retry=Retry(1))
+    with asyncio.Runner(loop_factory=HastyLoop) as runner:
+        run = runner.run(fetch.arun(wire(drip).url, tmp_path / "a"))
+    assert run.output.stat().st_size == 6 * piece
 
 
 def test_a_file_past_the_usual_max_bytes_streams_in_constant_memory(wire, tmp_path):
@@ -101,8 +118,9 @@ def test_a_bad_target_fails_unsent(wire, tmp_path, to, words):
     assert not server.seen
 
 
-@pytest.mark.parametrize("url", ["file:///a", "/a", None, "http://me:pw@127.0.0.1/"])
-def test_only_a_full_web_url_is_downloaded(tmp_path, url):
+@pytest.mark.parametrize("start", ["ftp://", "//", "", "http://me:pw@", None])
+def test_only_a_full_web_url_is_downloaded(refusing_url, tmp_path, start):
+    url = None if start is None else refusing_url.replace("http://", start)
     node = failed(download, url, tmp_path / "a")
     assert (node.error.type, len(node.attempts)) == ("InvalidRequest", 1)
 

@@ -107,7 +107,10 @@ FAULTS = {
         [page([{"id": 1}], more=True), page([{"id": 1}, {"id": 2}], more=False)],
     ),
     "page 1: the body is empty": (NextLink(), [reply(status=204, Link="</2>; rel=next")]),
-    "another origin": (NextLink("next"), [page(next="http://127.0.0.1:1/")]),
+    "another origin": (
+        NextLink("next"),
+        [lambda seen: page(next=f"https://{seen.headers['Host']}/")],
+    ),
     "an int that is no URL": (NextLink("next"), [page(next=2)]),
     "Link header cannot be read": (NextLink(), [reply({"rows": []}, Link="/2; rel=next")]),
     "max_pages (2)": (Cursor("c", "next", max_pages=2), [page(next="a"), page(next="b")]),

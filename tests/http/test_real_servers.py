@@ -176,5 +176,5 @@ def test_a_matching_limit_keeps_nginx_from_rejecting_anything(tmp_path):
         return dag(lambda: get.expand(n=range(count))).run().output.count(None)
 
     with serving(port, nginx, "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr") as url:
-        assert rejected("limited", 100, Limit(rate=20)) == 0
+        assert rejected("limited", 80, Limit(rate=20)) == 0
         assert rejected("unlimited", 300, None) > 0

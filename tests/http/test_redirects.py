@@ -43,9 +43,10 @@ def test_https_never_becomes_http(wire, authority):
     assert not plain.seen
 
 
-@pytest.mark.parametrize("target", ["mailto:me", "ftp://127.0.0.1/", "http://[", "http://a b/"])
+@pytest.mark.parametrize("target", ["mailto:me", "ftp://HOST/", "http://[", "http://a b/"])
 def test_a_target_that_is_no_web_url_is_refused(wire, target):
-    assert type(error_of(Api(wire(to(target)).url).get())) is RedirectError
+    server = wire(lambda seen: to(target.replace("HOST", seen.headers["Host"])))
+    assert (type(error_of(Api(server.url).get())), len(server.seen)) == (RedirectError, 1)
 
 
 def test_303_after_a_post_is_followed_as_a_get(wire):
