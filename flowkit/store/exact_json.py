@@ -2,29 +2,41 @@
 
 import json
 import math
+from contextlib import suppress
 from typing import Any
-
-import pydantic_core
 
 # JSON is made and parsed whole, at several times the value's size. A pickle streams.
 _MOST_BYTES = 1 << 24
 _MOST_DEPTH = 100
 _MOST_BITS = 2000  # Python may refuse to read more digits.
+_BULK_BYTES = 1 << 16
+
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
 def to_json(value: Any) -> bytes:
-    try:
-        return pydantic_core.to_json(value)
-    except pydantic_core.PydanticSerializationError:  # Its text has a lone surrogate.
-        return json.dumps(value, ensure_ascii=False).encode("utf-8", "surrogatepass")
+    return (repr(value) if type(value) is int else _encode(value)).encode("utf-8", "surrogatepass")
 
 
 def from_json(data: bytes) -> Any:
     return json.loads(data.decode("utf-8", "surrogatepass"))
 
 
-def fits_json(value: Any) -> bool:
-    """Whether JSON gives back the same types, and no list or dict is in it twice."""
+def to_exact_json(value: Any) -> bytes | None:
+    """`None` unless JSON gives back the same types, and no list or dict is in the value twice."""
+    size = _rough_size(value)
+    if size > _MOST_BYTES:
+        return None
+    if size > _BULK_BYTES:
+        import pydantic_core  # Several times as fast, but worth importing only for this much.
+
+        with suppress(pydantic_core.PydanticSerializationError):  # It takes no lone surrogate.
+            return pydantic_core.to_json(value)
+    return to_json(value)
+
+
+def _rough_size(value: Any) -> float:
+    """Infinite if JSON would not be exact."""
     level, seen, size = [value], set(), 0
     for _ in range(_MOST_DEPTH):
         keys: list[Any] = []
@@ -35,20 +47,20 @@ def fits_json(value: Any) -> bool:
                 size += len(element)
             elif kind is int:
                 if element.bit_length() > _MOST_BITS:
-                    return False
+                    return math.inf
             elif kind is list or kind is dict:
                 size += 8 * len(element)
                 if id(element) in seen or size > _MOST_BYTES:
-                    return False
+                    return math.inf
                 seen.add(id(element))
                 if kind is dict:
                     keys += element
                 below += element.values() if kind is dict else element
             elif not (math.isfinite(element) if kind is float else element is None or kind is bool):
-                return False
+                return math.inf
         if not below:
-            return size <= _MOST_BYTES
+            return size
         if not {str}.issuperset(map(type, keys)):
-            return False
+            return math.inf
         level, size = below, size + sum(map(len, keys))
-    return False
+    return math.inf

@@ -14,7 +14,7 @@ from flowkit.model import collector
 from flowkit.model.errors import StoreError
 from flowkit.model.values import ABSENT, Held, Unsaved
 from flowkit.store.backend import Backend
-from flowkit.store.exact_json import fits_json, from_json, to_json
+from flowkit.store.exact_json import from_json, to_exact_json
 from flowkit.store.previews import preview
 from flowkit.store.spool import Spool, Unspool
 
@@ -102,7 +102,7 @@ class Stored(Held):
 
 def save(backend: Backend, run_id: str, value: Any, *, secrets: bool = True) -> Held:
     """Encodes a value, and stores it at once if it is more than a chunk."""
-    data = to_json(value) if fits_json(value) else None
+    data = to_exact_json(value)
     if data is not None and len(data) <= _INLINE_BYTES:
         return Stored(backend, JSON, len(data), (crc32(data),), data, None, None, value)
 

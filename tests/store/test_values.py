@@ -56,6 +56,13 @@ def test_values_come_back_equal_and_of_the_same_types(store):
     assert stored(store, 10**5000).value == 10**5000
 
 
+def test_values_come_back_the_same_within_a_large_one(sqlite_store):
+    for value in JSON + NOT_JSON:
+        read = stored(sqlite_store, ["x" * 100_000, value])
+        assert repr(read.value[1]) == repr(value)
+        assert read.kept.codec == ("json" if any(value is each for each in JSON) else "pickle")
+
+
 @pytest.mark.parametrize("kind", [bytes, str])
 def test_values_of_every_size_come_back(store, kind):
     for size in (1000, 1022, 1023, 70_000, CHUNK_BYTES - 2, CHUNK_BYTES - 1, 2 * CHUNK_BYTES - 2):
