@@ -38,6 +38,28 @@ def postgres_store(postgres):
     postgres.drop_database(location)
 
 
+@pytest.fixture(scope="module")
+def _module_database(postgres):
+    location = postgres.create_database()
+    yield location
+    _close_connections()
+    postgres.drop_database(location)
+
+
+@pytest.fixture
+def emptied_postgres_store(postgres, _module_database):
+    """Cheaper than `postgres_store`: it has no runs, but may have its tables and connections."""
+    from flowkit.store.database import open_database
+    from flowkit.store.schema import formats, metadata
+
+    yield _module_database
+    postgres.start()
+    with open_database(_module_database).writing() as connection:
+        for table in reversed(metadata.sorted_tables):
+            if table is not formats:
+                connection.execute(table.delete())
+
+
 @pytest.fixture
 def sqlite_store(tmp_path):
     yield str(tmp_path / "store")

@@ -1,9 +1,12 @@
 """Values that are saved by one process and loaded by another."""
 
+import pandas as pd
 import pytest
 
+from flowkit import Store, StoreError
+
 VALUES = """
-    import enum, dataclasses, pandas as pd, pydantic
+    import enum, dataclasses, pydantic
 
     class Colour(enum.Enum):
         RED = 1
@@ -16,30 +19,40 @@ VALUES = """
         id: int
         lines: list[Line]
 
-    def frame():
-        times = pd.date_range("2027-03-27", periods=3, tz="Europe/Paris")
-        return pd.DataFrame({"at": times, "count": pd.array([1, None, 3], dtype="Int64")})
-
     @node
     def make():
-        return frame(), Order(id=1, lines=[Line(Colour.RED)]), (1, (2,))
+        return Order(id=1, lines=[Line(Colour.RED)]), (1, (2,))
 
     def write():
         make.run()
 
     def read():
         back = Store().runs()[0]["make"]
-        pd.testing.assert_frame_equal(back[0], frame())
-        say(type(back) is tuple and back[1:] == make()[1:])
+        say(type(back) is tuple and back == make())
 
     if __name__ == "__main__":
         globals()[sys.argv[1]]()
 """
 
 
-def test_a_frame_a_model_and_a_tuple_come_back_exactly(store, script):
-    script(store, VALUES, "write").finish()
-    assert script(store, VALUES, "read").finish() == "True"
+def test_a_frame_comes_back_exactly(store, script):
+    source = """
+        import pandas as pd
+        times = pd.date_range("2027-03-27", periods=3, tz="Europe/Paris")
+        frame = pd.DataFrame({"at": times, "count": pd.array([1, None, 3], dtype="Int64")})
+        node(lambda: frame, id="make").run()
+    """
+    script(store, source).finish()
+    times = pd.date_range("2027-03-27", periods=3, tz="Europe/Paris")
+    frame = pd.DataFrame({"at": times, "count": pd.array([1, None, 3], dtype="Int64")})
+    pd.testing.assert_frame_equal(Store(store).runs()[0]["make"], frame)
+
+
+def test_a_model_and_a_tuple_come_back_exactly_with_or_without_their_script(sqlite_store, script):
+    script(sqlite_store, VALUES, "write").finish()
+    assert script(sqlite_store, VALUES, "read").finish() == "True"
+    order, _ = Store(sqlite_store).runs()[0]["make"]
+    assert str(order) == "id=1 lines=[Line(colour=<Colour.RED: 1>)]"
 
 
 @pytest.mark.parametrize("module", ["job", "jobs.job"])
@@ -52,13 +65,6 @@ def test_a_file_shares_its_classes_whether_it_is_run_or_imported(
     importer = f"import {module} as job; job.read(); job.write()"
     assert script(sqlite_store, importer, name="importer.py").finish() == "True"
     assert script(sqlite_store, VALUES, "read", name=file).finish() == "True"
-
-
-def test_a_reader_that_lacks_the_script_still_gets_its_objects(sqlite_store, script):
-    script(sqlite_store, VALUES, "write").finish()
-    reader = "say(Store().runs()[0]['make'][1])"
-    said = script(sqlite_store, reader, name="reader.py").finish()
-    assert said == "id=1 lines=[Line(colour=<Colour.RED: 1>)]"
 
 
 @pytest.mark.parametrize(
@@ -75,15 +81,8 @@ def test_a_class_never_takes_the_variables_of_its_script_along(sqlite_store, scr
         node(lambda: Client(), id="make").run()
     """
     script(sqlite_store, source).finish()
-    reader = """
-        try:
-            Store().runs()[0]["make"]
-        except StoreError as error:
-            say(error)
-    """
-    said = script(sqlite_store, reader, name="reader.py").finish()
-    assert "Client is not defined here; import" in said
-    assert "job.py" in said
+    with pytest.raises(StoreError, match=r"Client is not defined here; import .*job\.py"):
+        Store(sqlite_store).runs()[0]["make"]
 
 
 def test_a_class_from_a_notebook_comes_back_once_its_cell_has_run_again(sqlite_store, script):

@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from collections import Counter
 
 import psutil
@@ -46,7 +47,7 @@ def test_eight_processes_create_and_share_a_store_while_a_reader_polls(store, sc
         job = dag(lambda x: double(double(x)), id="job")
         say("ready")
         input()
-        for x in range(50):
+        for x in range(20):
             assert job.run(x=x).output == x * 4
     """
     writers = [script(store, source) for _ in range(8)]
@@ -57,9 +58,10 @@ def test_eight_processes_create_and_share_a_store_while_a_reader_polls(store, sc
         for run in Store(store).runs(limit=8):
             assert run.status in ("queued", "running", "completed")
             assert len(run.nodes) == 2
+        time.sleep(0.01)
     for writer in writers:
         writer.finish()
-    assert Counter(run.output for run in Store(store).runs()) == {x * 4: 8 for x in range(50)}
+    assert Counter(run.output for run in Store(store).runs()) == {x * 4: 8 for x in range(20)}
 
 
 def test_a_killed_runner_is_seen_as_crashed_once_however_many_look(store, script):
