@@ -6,7 +6,7 @@ import copy
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 
-from flowkit.engine import letters, resume
+from flowkit.engine import letters, planning, resume
 from flowkit.engine.attempt import Attempt
 from flowkit.engine.execution import Execution, Order, new_run_id
 from flowkit.engine.link import await_commit
@@ -101,7 +101,7 @@ class ChildAttempt(Attempt):
             scope = chosen or Scope(Choices(), prefix=f"{job.id}/")
             order.before = resume.newest(driver.journal.child(job.child))
             header.replay_of = order.before.header().id
-            order.plan = resume.plan(graph, order.before, scope, order.context)
+            order.plan = planning.plan(graph, order.before, scope, order.context)
             if order.plan.problems:
                 raise ReplayError(f"{job.id} cannot be resumed:", order.plan.problems)
         return order

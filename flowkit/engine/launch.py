@@ -11,7 +11,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from flowkit.engine import letters, resume
+from flowkit.engine import letters, planning, resume
 from flowkit.engine.children import ChildAttempt
 from flowkit.engine.clock import current_clock
 from flowkit.engine.execution import Execution, Order, new_run_id
@@ -95,8 +95,8 @@ def order_replay(
     names = [name for name in params or () if _differs(old.params, name, header.params[name])]
     changed = differing(_as_it_was(order, old, names), order.graph) if names else ()
     scope = Scope(choices, old.status is RunStatus.COMPLETED_WITH_ERRORS, bool(names))
-    order.plan = resume.plan(order.graph, before, scope, context, changed)
-    resume.check_names(order.plan, scope)
+    order.plan = planning.plan(order.graph, before, scope, context, changed)
+    planning.check_names(order.plan, scope)
     return order
 
 
