@@ -95,7 +95,7 @@ class Execution:
             resume.register(journal, order.before)
             return None
         if order.lease:
-            order.lease.describe(journal.fingerprints(), order.graph.output)
+            order.lease.describe(journal.fingerprints(), order.graph.output, journal.log)
             return order.lease
         return order.database.begin(
             order.header, journal.fingerprints(), order.graph.output, journal.log

@@ -179,11 +179,12 @@ class Deployment:
         return plan
 
     def replay(self, run_id: str, **asked: Any) -> str:
-        """Starts a replay in the background, and returns its id."""
+        """Queues a replay ahead of the DAG's other runs, and returns its id."""
         order = self._order_replay(run_id, **asked)
         if self._stopping:
             raise Refused("The server is stopping. Try again once it is back.", 503)
-        return self._lanes[order.header.dag_id].start(order)
+        self._lanes[order.header.dag_id].replay(order, decided=any(asked.values()))
+        return order.header.id
 
     def _order_replay(
         self,

@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextvars import Context as Variables
 from functools import partial
-from typing import Any
 
 from flowkit.authoring import running
 from flowkit.authoring.dag import DAG
 from flowkit.authoring.run import Run
-from flowkit.engine import launch, threads
+from flowkit.engine import threads
 from flowkit.engine.clock import Clock
 from flowkit.engine.driver import Driver
 from flowkit.engine.execution import Execution, Order
-from flowkit.model.errors import ParamError
-from flowkit.model.graph import Graph
-from flowkit.model.journal import Header
 from flowkit.model.status import RunStatus
-from flowkit.model.values import Unsaved, value_of
+from flowkit.server import orders
 from flowkit.server.chore import Chore, log
-from flowkit.store import queue, ticks
+from flowkit.store import queue
 from flowkit.store.database import Database
 from flowkit.store.lease import Lease
-from flowkit.triggers.sharing import SharedTick
+
+# A slot that comes free in this process is seen at once. This finds those of other processes.
+_SLOT_POLL_SECONDS = 0.1
 
 
 class Lane:
@@ -44,29 +42,27 @@ class Lane:
         self._context = context
         self._on_end = on_end
         self._changed = threading.Condition()
-        # A claimed run is traced, which may hang, then opened, and is then live.
-        self._tracing: dict[str, Lease] = {}
+        # A run is held while its body is traced, which may hang, or while it is a replay that
+        # waits for a slot. It is then opened, and is then live.
+        self._held: dict[str, Lease] = {}
+        self._replays: dict[str, Order] = {}
         self._opening = 0
         self._live: dict[str, Execution] = {}
         self._closed = self._crashing = False
 
-    def start(self, order: Order) -> str:
-        run = running.start(order)
-        assert run.execution is not None
-        with self._changed:
-            self._live[run.id] = run.execution
-            if self._crashing:
-                run.execution.driver.stop(RunStatus.CRASHED)
-        run.execution.when_done(partial(self._ended, run))
-        return run.id
+    def replay(self, order: Order, *, decided: bool) -> None:
+        """Stores a replay, which gets the next free slot. See `orders.keep_replay`."""
+        order.lease = orders.keep_replay(self._database, order, decided=decided)
+        self._hold(order.header.id, order.lease, order)
+        self.claiming.wake()
 
     def close(self) -> None:
-        """Claims nothing more. Runs whose bodies are still being traced go back to the queue."""
+        """Claims nothing more. Runs that have not been opened go back to the queue."""
         self.claiming.stop()
         with self._changed:
             self._closed = True
-            tracing = list(self._tracing)
-        for run_id in tracing:
+            held = list(self._held)
+        for run_id in held:
             self._give_back(run_id)
 
     def crash(self) -> list[Driver]:
@@ -83,49 +79,67 @@ class Lane:
         with self._changed:
             return self._changed.wait_for(lambda: not (self._live or self._opening), timeout)
 
-    def _claim(self) -> None:
+    def _claim(self) -> float | None:
         most = self.dag.max_active_runs
         assert most is not None
-        # The store has the last word. This count leaves room for replays that wait their turn.
+        for run_id, order in self._replays.copy().items():
+            assert order.lease is not None
+            if not order.lease.admit(most):
+                return _SLOT_POLL_SECONDS
+            self._replays.pop(run_id, None)
+            threads.submit(partial(self._start, run_id, order.lease, order))
+        # The store has the last word. This count only spares it claims that would fail.
         with self._changed:
             going = sum(not execution.driver.over for execution in self._live.values())
-            room = most - going - len(self._tracing) - self._opening
+            room = most - going - len(self._held) - self._opening
         for run_id in queue.front(self._database, self.dag.id, room) if room > 0 else ():
-            if lease := self._database.claim(run_id, most):
-                with self._changed:
-                    self._tracing[run_id] = lease
-                give_back = partial(self._give_back, run_id)
-                if self._closed:
-                    give_back()
-                    break
-                lease.watch(give_back, give_back)
-                threads.submit(partial(self._trace, run_id, lease))
+            if (lease := self._database.claim(run_id, most)) and self._hold(run_id, lease):
+                threads.submit(partial(self._start, run_id, lease))
+        return None
+
+    def _hold(self, run_id: str, lease: Lease, replay: Order | None = None) -> bool:
+        """Keeps the run until it is opened, cancelled or lost. False if the lane has closed."""
+        give_back = partial(self._give_back, run_id)
+        with self._changed:
+            self._held[run_id] = lease
+        # Before the replay can be opened, which has the lease watched by the run itself.
+        lease.watch(give_back, give_back)
+        with self._changed:
+            held = run_id in self._held and not self._closed
+            if held and replay:
+                self._replays[run_id] = replay
+        if not held:
+            give_back()
+        return held
 
     def _give_back(self, run_id: str, cause: object = None) -> None:
-        """Lets go of a run that is being traced. It is queued again, unless it was cancelled."""
+        """Lets go of a run that is held. It is queued again, unless it was cancelled."""
         with self._changed:
-            lease = self._tracing.pop(run_id, None)
+            lease = self._held.pop(run_id, None)
+            self._replays.pop(run_id, None)
         if lease:
             lease.close()
 
-    def _trace(self, run_id: str, lease: Lease) -> None:
+    def _start(self, run_id: str, lease: Lease, order: Order | None = None) -> None:
         try:
-            order = self._order(self._database.journal(run_id).header())
-            order.lease = lease
+            if order is None:
+                header = self._database.journal(run_id).header()
+                order = orders.of(self.dag, self._database, header, self._context.copy())
+                order.lease = lease
             self._open(order)
         except Exception as error:
-            log.error("Run %s of %s stays queued: %s", run_id, self.dag.id, error)
+            log.error("Run %s of %s was not started: %s", run_id, self.dag.id, error)
             self._give_back(run_id)
             lease.close()
 
     def _open(self, order: Order) -> None:
         with self._changed:
-            if self._tracing.get(order.header.id) is not order.lease:
+            if self._held.get(order.header.id) is not order.lease:
                 return
-            del self._tracing[order.header.id]
+            del self._held[order.header.id]
             self._opening += 1
         try:
-            self.start(order)
+            self._follow(running.start(order))
         finally:
             with self._changed:
                 self._opening -= 1
@@ -133,31 +147,13 @@ class Lane:
             if order.header.status.ended:
                 self.claiming.wake()  # It ended while it was still counted here.
 
-    def _order(self, header: Header) -> Order:
-        """The traced run, or else one that fails at once with the reason."""
-        context = self._context.copy()
-        try:
-            header.params = context.run(self._params, header)
-            graph, error = launch.trace(self.dag, header, context), None
-        except BaseException as raised:  # A body's sys.exit() fails its run, too.
-            graph, error = Graph({}), raised
-        return Order(self.dag, header, graph, context, self._database, error=error)
-
-    def _params(self, header: Header) -> dict[str, Any]:
-        """What the store could not keep, such as a secret, is a default or the schedule's."""
-        stored = {n: value_of(v) for n, v in header.params.items() if not isinstance(v, Unsaved)}
-        again: Mapping[str, Any] = {}
-        if len(stored) < len(header.params) and header.trigger == ticks.CRON:
-            crons = [cron for cron in self.dag.crons if cron.has_tick(header.logical_time)]
-            if len(crons) > 1:
-                crons = SharedTick(self.dag, crons, header.logical_time).schedules_of(stored)
-            if not crons:
-                raise ParamError(
-                    f"Some parameters were not stored, and {self.dag.id} no longer has the "
-                    "schedule that gave them. Replay this run, and give them in params."
-                )
-            again = crons[0].params_for(header.logical_time)
-        return self.dag.rebind(stored, {n: v for n, v in again.items() if n not in stored})
+    def _follow(self, run: Run) -> None:
+        assert run.execution is not None
+        with self._changed:
+            self._live[run.id] = run.execution
+            if self._crashing:
+                run.execution.driver.stop(RunStatus.CRASHED)
+        run.execution.when_done(partial(self._ended, run))
 
     def _ended(self, run: Run) -> None:
         with self._changed:

@@ -20,6 +20,7 @@ from flowkit.model.errors import DefinitionError, FlowkitError
 from flowkit.model.options import DagOptions, HasLocation
 from flowkit.server.app import runner_for
 from flowkit.server.deployment import Deployment, off_loop
+from flowkit.store import locations
 
 Location = str | os.PathLike[str] | HasLocation | None
 
@@ -119,7 +120,7 @@ def _location(dags: list[DAG], store: Location) -> str:
             f"{' and '.join(named.values())} name different stores, and a server has one. "
             "Give serve a store, or serve them apart."
         )
-    return next(iter(named), None) or os.environ.get("FLOWKIT_STORE") or ".flowkit"
+    return next(iter(named), None) or locations.default()
 
 
 def _host(value: object) -> str:

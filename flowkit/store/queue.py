@@ -12,14 +12,19 @@ from flowkit.model.journal import Header
 from flowkit.model.status import RunStatus
 from flowkit.model.values import Unsaved
 from flowkit.store import dedup, values
+from flowkit.store.prepared import Prepared
 from flowkit.store.schema import listed, runs, waiting
 
 if TYPE_CHECKING:
     from flowkit.store.database import Database
 
 _OF_DAG = runs.c.dag_id == bindparam("dag_id")
-_LENGTH = select(func.count()).where(_OF_DAG, listed, runs.c.status == RunStatus.QUEUED)
-_FRONT = select(runs.c.id).where(_OF_DAG, waiting).order_by(runs.c.number).limit(bindparam("most"))
+_LENGTH = Prepared(
+    select(func.count().label("runs")).where(_OF_DAG, listed, runs.c.status == RunStatus.QUEUED)
+)
+_FRONT = Prepared(
+    select(runs.c.id).where(_OF_DAG, waiting).order_by(runs.c.number).limit(bindparam("most"))
+)
 _WAITING_DAGS = select(runs.c.dag_id).where(waiting).distinct()
 
 
@@ -63,7 +68,7 @@ def accept(
     made: dict[str, str] = {}
     with database.writing(exclusive=f"queue:{dag_id}", sync=True) as connection:
         known = dedup.holders(connection, dag_id, {o.key for o in offers if o.key}, now)
-        room = capacity - connection.execute(_LENGTH, {"dag_id": dag_id}).scalar_one()
+        room = capacity - _LENGTH(connection, dag_id=dag_id)[0].runs
         for offer in offers:
             if offer.key in known:
                 verdicts.append(Queued(known[offer.key], duplicate=True))
@@ -93,10 +98,16 @@ def _encoded(database: Database, offer: Offer) -> Header | Unstorable:
     return replace(header, params=params)
 
 
+def set_enqueued(database: Database, run_id: str, enqueued: bool) -> None:
+    """Says what becomes of a run that its process gives up unstarted: the queue, or a crash."""
+    with database.writing(sync=True) as connection:
+        connection.execute(runs.update().filter_by(id=run_id).values(enqueued=enqueued))
+
+
 def front(database: Database, dag_id: str, most: int) -> Sequence[str]:
     """The ids of the DAG's runs that have waited longest."""
     with database.reading() as connection:
-        return connection.scalars(_FRONT, {"dag_id": dag_id, "most": most}).all()
+        return [run.id for run in _FRONT(connection, dag_id=dag_id, most=most)]
 
 
 def waiting_dags(database: Database) -> Sequence[str]:

@@ -11,7 +11,7 @@ import pytest
 
 from flowkit import Store
 from tests.support.programs import ROOT, python
-from tests.support.serving import Process, api, ask, hook, until
+from tests.support.serving import Process, api, ask, hook, on_sqlite, until
 
 PIPELINES = """
 import json, os, time
@@ -175,7 +175,7 @@ def test_a_run_that_outlasts_the_grace_period_is_crashed(launch, store, notes):
     assert notes("own", 1)[0] == [flying, "crashed"]
 
 
-@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+@on_sqlite
 def test_a_second_ctrl_c_cuts_the_grace_period_short(launch, store, notes):
     server = launch("serial", grace=600)
     flying = send(server, "serial", id=1, hold=True)

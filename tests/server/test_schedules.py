@@ -6,7 +6,7 @@ from pydantic import SecretStr
 
 from flowkit import Store, dag, logical_time, node
 from flowkit.triggers import Cron, Webhook
-from tests.support.serving import api, clock_at, hook, served, until
+from tests.support.serving import api, clock_at, hook, on_sqlite, served, until
 
 
 @node
@@ -48,6 +48,7 @@ def test_a_first_start_does_not_run_the_past(store):
         ("10-30T12:00", ["10-31T00:30", "11-01T01:30"], ["10-31 00:30", "11-01 01:30"]),
     ],
 )
+@on_sqlite
 def test_half_past_two_in_paris_runs_once_on_daylight_saving_days(store, start, moves, expected):
     paris = nightly(tz="Europe/Paris", catchup="all")
     with clock_at(f"2027-{start}Z") as clock, served(paris, store=store):
@@ -56,6 +57,7 @@ def test_half_past_two_in_paris_runs_once_on_daylight_saving_days(store, start, 
             assert outputs(store, count) == expected[:count]
 
 
+@on_sqlite
 def test_a_slightly_late_tick_still_runs(store):
     first_served(nightly(catchup="none"), store, "2027-01-01T02:00Z")
     with clock_at("2027-01-01T02:31:30Z"), served(nightly(catchup="none"), store=store):
@@ -122,6 +124,7 @@ def test_ticks_wait_for_the_run_before_and_only_the_latest_then_runs(store, gate
         assert outputs(store, 2) == ["01-01 02:30", "01-03 02:30"]
 
 
+@on_sqlite
 def test_with_overlap_a_tick_does_not_wait(store):
     together = threading.Barrier(2)
     meet = node(lambda: together.wait(60), id="meet")
@@ -148,6 +151,7 @@ def test_params_get_the_tick_and_may_give_a_secret_that_is_never_stored(store):
 
 
 @pytest.mark.parametrize("regions", [("eu", "us"), ("eu", "eu")])
+@on_sqlite
 def test_schedules_that_share_a_tick_get_their_own_secrets_or_fail_saying_why(store, regions):
     def body(region, key: SecretStr):
         return node(lambda key: (region, key.get_secret_value()), id="use")(key)
@@ -173,6 +177,7 @@ def test_schedules_that_share_a_tick_get_their_own_secrets_or_fail_saying_why(st
         (lambda: None, lambda tick: {"day": 1}, "ParamError"),
     ],
 )
+@on_sqlite
 def test_a_tick_that_cannot_be_traced_is_a_failed_run_with_a_letter(store, body, params, error):
     letters = []
     broken = nightly(body=body, params=params).override(on_failure=letters.append)

@@ -10,7 +10,7 @@ from pydantic import BaseModel, SecretStr
 from flowkit import Store, dag, node
 from flowkit.engine.launch import new_header
 from flowkit.triggers import Hmac, Token, Webhook
-from tests.support.serving import api, ask, clock_at, hook, served, until
+from tests.support.serving import api, ask, clock_at, hook, on_sqlite, served, until
 
 
 class Order(BaseModel):
@@ -45,6 +45,7 @@ def test_the_body_is_converted_for_the_only_parameter(store):
         assert output(store, hook(server, "orders", {"id": "7"})) == Order(id=7)
 
 
+@on_sqlite
 def test_params_maps_the_body(store):
     mapped = orders(lambda a, b: echo(a + b), params=lambda body: {"a": body[0], "b": body[1]})
     with served(mapped, store=store) as server:
@@ -113,6 +114,7 @@ def test_a_full_queue_refuses_only_new_runs_of_that_dag_and_keeps_their_keys_fre
         assert hook(server, "orders", {"id": 2}).status == 202
 
 
+@on_sqlite
 def test_bad_bodies_get_400_with_the_cause(store):
     cases = {
         b"": "not valid JSON",
@@ -140,6 +142,7 @@ def test_odd_but_valid_json_arrives_as_it_was_sent(store):
         assert output(store, hook(server, "orders", odd)) == odd
 
 
+@on_sqlite
 def test_an_error_in_params_is_logged_and_not_told_to_the_sender(store, caplog):
     def params(body):
         raise RuntimeError("internal detail")
@@ -161,6 +164,7 @@ def test_five_mebibytes_pass_and_more_does_not_however_it_is_sent(store):
         assert hook(server, "orders", zipped, {"Content-Encoding": "gzip"}).status == 413
 
 
+@on_sqlite
 def test_a_signature_covers_the_raw_body_and_is_checked_before_it_is_parsed(store):
     body = b'{ "id" : 1 }'
     with served(orders(auth=Hmac(SecretStr("s3cret"), header="X-Sig")), store=store) as server:
@@ -172,6 +176,7 @@ def test_a_signature_covers_the_raw_body_and_is_checked_before_it_is_parsed(stor
         assert hook(server, "orders", b"not json", {"X-Sig": sign(b"not json")}).status == 400
 
 
+@on_sqlite
 def test_a_hook_s_token_and_the_server_s_do_not_stand_for_each_other(store):
     with served(orders(auth=Token("s3cret")), store=store) as server:
         for bad in ("s3cret", "Basic s3cret", "Bearer ", "Bearer s3cre", f"Bearer {server.token}"):
@@ -185,11 +190,13 @@ def test_secrets_are_compared_in_constant_time(monkeypatch):
     assert not Hmac("s3cret").accepts({"X-Signature": sign(b"")}, b"")
 
 
+@on_sqlite
 def test_a_page_on_another_origin_cannot_call_an_open_hook(store):
     with served(orders(), store=store) as server:
         assert hook(server, "orders", {}, {"Origin": "http://127.0.0.1:1"}).status == 403
 
 
+@on_sqlite
 def test_a_payload_cannot_choose_a_file_a_host_or_a_secret(store):
     default = SecretStr("hunter2")
 
@@ -215,6 +222,7 @@ def test_a_secret_that_comes_with_a_delivery_is_refused_and_shown_nowhere(store,
     assert Store(store).runs() == []
 
 
+@on_sqlite
 def test_a_params_function_that_hangs_holds_up_no_other_hook(store):
     entered, release = threading.Event(), threading.Event()
 

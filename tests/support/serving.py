@@ -14,9 +14,14 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from datetime import datetime
 
+import pytest
+
 from flowkit.engine.clock import Clock, current_clock
 from flowkit.server import Server
 from tests.support.programs import user_environment
+
+on_sqlite = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+"""For a test in which the kind of database plays no part."""
 
 
 @contextmanager
