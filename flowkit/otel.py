@@ -94,8 +94,8 @@ class Tracing:
     @contextmanager
     def around_attempt(self, context: Context) -> Iterator[None]:
         """Makes the attempt's span the current one while the node's function runs."""
-        # The calls of a poll are one attempt, and each page has a key and attempts of its own.
-        call = context.operation_key, context.attempt
+        # The calls of a poll are one attempt, and each page has attempts of its own.
+        call = context.page, context.attempt
         before, count = context.memo.get(self, (None, 0))
         context.memo[self] = call, (count := count + (call != before))
         span: trace.Span = trace.INVALID_SPAN
