@@ -11,7 +11,6 @@ from sqlalchemy import (
     Column,
     Connection,
     Double,
-    Executable,
     Index,
     Integer,
     Table,
@@ -22,6 +21,7 @@ from sqlalchemy import (
 from flowkit.model.journal import Header
 from flowkit.model.noderun import moment
 from flowkit.model.status import RunStatus
+from flowkit.store.prepared import Prepared
 from flowkit.store.schema import Text, metadata, runs
 
 if TYPE_CHECKING:
@@ -52,21 +52,15 @@ drops = Table(
 )
 
 _triggered = runs.c.trigger.is_not(None)
-Index(
-    "flowkit_runs_by_tick",
-    runs.c.dag_id,
-    runs.c.logical_time,
-    sqlite_where=_triggered,
-    postgresql_where=_triggered,
-)
+Index("flowkit_runs_by_tick", runs.c.dag_id, runs.c.logical_time, sqlite_where=_triggered)
 _OF_TICKS = (
     _triggered,
     runs.c.dag_id == bindparam("dag_id"),
     runs.c.logical_time.between(bindparam("first"), bindparam("last")),
-    runs.c.trigger.in_([CRON, BACKFILL]),
+    (runs.c.trigger == CRON) | (runs.c.trigger == BACKFILL),
 )
-_RUNS = select(runs.c.number, runs.c.id).where(*_OF_TICKS)
-_STATUSES = select(runs.c.logical_time, runs.c.status).where(*_OF_TICKS)
+_RUNS = Prepared(select(runs.c.number, runs.c.id).where(*_OF_TICKS))
+_STATUSES = Prepared(select(runs.c.logical_time, runs.c.status).where(*_OF_TICKS))
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,8 +146,7 @@ def succeeded(database: Database, dag_id: str, among: Collection[datetime]) -> s
 
 
 def _about(
-    database: Database, query: Executable, dag_id: str, times: Collection[str]
+    database: Database, query: Prepared, dag_id: str, times: Collection[str]
 ) -> Sequence[Any]:
-    span = {"dag_id": dag_id, "first": min(times), "last": max(times)}
     with database.reading() as connection:
-        return connection.execute(query, span).all()
+        return query(connection, dag_id=dag_id, first=min(times), last=max(times))
