@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from flowkit.model.arguments import Ref
@@ -14,51 +15,57 @@ def feed(call: Call, wired: Mapping[str, list[Ref] | None] | None) -> str | None
     """Completes the call's arguments, or says what is wrong with them."""
     if not (wired or call.kwargs or call.expand) and call.task.takes_exactly(len(call.args)):
         return None
-    parameters = call.task.parameters
-    mapped = [name for name in call.expand or () if name]
-    if twice := [name for name in mapped if name in call.kwargs]:
-        return f"{call.id} is given {twice[0]!r} both fixed and to expand over. Drop one."
+    parameters, sources = call.task.parameters, call.expand or ()
+    given = list(call.kwargs)
+    for name in filter(None, sources):
+        if name in call.kwargs:
+            return f"{call.id} is given {name!r} both fixed and to expand over. Drop one."
+        given.append(name)
     try:
-        unbound = parameters.unbound(len(call.args), [*call.kwargs, *mapped])
+        unbound = parameters.unbound(len(call.args), given)
     except TypeError as problem:
         return f"{call.id} {problem}."
-    offers = [ref for refs in (wired or {}).values() for ref in refs or ()]
+    offers: list[Ref] = []
+    for refs in wired.values() if wired else ():
+        offers += refs or ()
 
-    fed = {}
-    if len(offers) == 1 == len(unbound) and None not in (call.expand or ()):
-        fed[unbound.pop()] = offers.pop()
-    for name in list(unbound):
-        named = [ref for ref in offers if _short(ref.node) == name]
-        if len(named) == 1:
-            unbound.remove(name)
-            offers.remove(named[0])
-            fed[name] = named[0]
-    if None in (call.expand or ()):
-        unbound = []  # The dicts will say.
+    fed = dict(call.kwargs)
+    by_dicts = None in sources  # Those of expand_kwargs will give whatever is not fed by name.
+    if by_dicts or not len(offers) == 1 == len(unbound):
+        _feed_by_name(fed, unbound, offers)
+    if by_dicts:
+        unbound = []
     if len(offers) == 1 == len(unbound):
         fed[unbound.pop()] = offers.pop()
     if unbound:
         return _unfed(call, unbound, offers)
-
-    call.kwargs = {**call.kwargs, **fed}
+    call.kwargs = fed
     rest = offers if parameters.var_args else []
-    by_position = len(parameters.positional) if rest else parameters.positional_only
-    names = parameters.positional[len(call.args) : by_position]
-    if call.expand and any(
-        n in mapped or (None in call.expand and n not in call.kwargs) for n in names
-    ):
+    return _move_to_positions(call, rest) if rest or parameters.positional_only else None
+
+
+def _feed_by_name(fed: dict[str, Any], unbound: list[str], offers: list[Ref]) -> None:
+    for name in unbound[:]:
+        named = [ref for ref in offers if name in ref.node and _short(ref.node) == name]
+        if len(named) == 1:
+            unbound.remove(name)
+            offers.remove(named[0])
+            fed[name] = named[0]
+
+
+def _move_to_positions(call: Call, rest: list[Ref]) -> str | None:
+    """Adds `rest` as `*args`. What stands before them, or must, then goes by position too."""
+    parameters, kwargs, sources = call.task.parameters, call.kwargs, call.expand or ()
+    count = len(parameters.positional) if rest else parameters.positional_only
+    names = parameters.positional[len(call.args) : count]
+    if any(name in sources or (None in sources and name not in kwargs) for name in names):
         return f"{call.id} cannot both expand and take *args from >>. Pass those as a list."
-    _move_to_positions(call, names, rest)
+    moved = [kwargs.pop(name) if name in kwargs else parameters.defaults[name] for name in names]
+    call.args = (*call.args, *moved, *rest)
     return None
 
 
-def _move_to_positions(call: Call, names: tuple[str, ...], rest: list[Any]) -> None:
-    if names or rest:
-        defaults = call.task.parameters.defaults
-        moved = [call.kwargs.pop(name) if name in call.kwargs else defaults[name] for name in names]
-        call.args = (*call.args, *moved, *rest)
-
-
+@lru_cache(maxsize=1024)
 def _short(node: str) -> str:
     return _REPEAT.sub("", node.rpartition(".")[2])
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import Token
 from typing import Any
@@ -12,9 +12,10 @@ import networkx as nx
 
 from flowkit.authoring.feeding import feed
 from flowkit.authoring.handle import Handle
+from flowkit.authoring.searching import CONTAINERS, Search
 from flowkit.authoring.wiring import Group, Wirable, current_trace, ends
 from flowkit.model import collector
-from flowkit.model.arguments import Nested, Ref, elements, rebuilt
+from flowkit.model.arguments import Nested, Ref, rebuilt
 from flowkit.model.errors import DefinitionError
 from flowkit.model.graph import Call, Graph
 from flowkit.model.layout import cycles
@@ -22,8 +23,6 @@ from flowkit.model.sites import user_frame, user_site
 from flowkit.model.task import Task
 from flowkit.model.values import LAZY
 
-_CONTAINERS = (list, tuple, dict)
-_SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
 _NO_KEYWORDS: dict[str, Any] = {}
 _SHOWN = 20
 
@@ -44,7 +43,7 @@ class Trace:
         self._pause: AbstractContextManager[None] | None = None
         self._users_code: object = None
         self._token: Token[Trace | None] | None = None
-        self._plain: dict[int, tuple[Any, int]] = {}
+        self._search = Search()
 
     @classmethod
     def of(cls, dag_id: str, body: Callable[..., Any], params: Mapping[str, Any]) -> Graph:
@@ -127,21 +126,24 @@ class Trace:
     def wire(self, source: Handle[Any], target: Handle[Any], *, feeds: bool) -> None:
         if not (self._is_own(source) and self._is_own(target)):
             return
-        call, node = target._call, source._ref.node
+        call, ref = target._call, source._ref
+        node = ref.node
         wired = self._wired.get(call)
         if wired is None:
             wired = self._wired[call] = dict.fromkeys(call.upstream)
         if node not in wired:
             call.upstream.append(node)
         offers = wired.setdefault(node, [])
-        if feeds and offers is not None and not source._call.task.is_branch:
+        if not feeds or offers is None or self.calls[node].task.is_branch:
+            return
+        if ref.path:  # A pick's key may be a handle too.
             further: list[str] = []
-            if (ref := self.template(source, further)) not in offers:
-                offers.append(ref)
-            # A pick's key may be a handle too.
+            ref = self.template(source, further)
             for other in further[1:]:
                 if wired.setdefault(other, None) is None and other not in call.upstream:
                     call.upstream.append(other)
+        if ref not in offers:
+            offers.append(ref)
 
     def make_teardown(self, handle: Handle[Any], setups: Any) -> None:
         if current_trace.get() is not self:
@@ -170,7 +172,7 @@ class Trace:
             return Ref(ref.node, self._within(ref.path, upstream)) if ref.path else ref
         if type(value) in LAZY:
             value = list(value)  # Run later, it would call its nodes as plain functions.
-        if isinstance(value, _CONTAINERS) and self._holds(value, Handle):
+        if isinstance(value, CONTAINERS) and self._search.finds(value, Handle):
             return Nested(self._within(value, upstream))
         return value
 
@@ -188,6 +190,11 @@ class Trace:
                 call.upstream = list(dict.fromkeys(call.upstream + call.setups))
             if self._bare and call.origin in self._bare:
                 self._check_only_bare(call)
+        if (trusted := self._search.trusted) and Search().finds(trusted, Handle):
+            problems.append(
+                f"{self.dag_id} puts a handle into a list or dict that it has already given to a "
+                "node. Give each node a copy of its own."
+            )
         for name, site in self.unused.values():
             problems.append(f"{name} is made but never used. Call it, or wire it with >>. {site}")
         try:
@@ -222,12 +229,13 @@ class Trace:
         return candidate
 
     def _is_own(self, handle: Handle[Any]) -> bool:
-        if handle._trace is not self:
-            self._problems.append(
-                f"{handle.node_id} is a handle of another DAG, or another run of one "
-                f"({handle._trace.dag_id}). Call its node again in this one. {user_site()}"
-            )
-        return handle._trace is self
+        if handle._trace is self:
+            return True
+        self._problems.append(
+            f"{handle.node_id} is a handle of another DAG, or another run of one "
+            f"({handle._trace.dag_id}). Call its node again in this one. {user_site()}"
+        )
+        return False
 
     def _check_only_bare(self, call: Call) -> None:
         if (bare := self._bare[call.origin]._call) is not call:
@@ -243,36 +251,16 @@ class Trace:
             return value
         if type(value) in LAZY:
             value = list(value)
-        if isinstance(value, _CONTAINERS):
-            if not self._holds(value, Wirable):
+        if isinstance(value, CONTAINERS):
+            if not self._search.finds(value, Wirable):
                 return value
             return rebuilt(list(value) if isinstance(value, Wirable) else value, self._as_handles)
         if isinstance(value, Wirable):
             handles = ends(value, last=True)
             return list(handles) if isinstance(value, Group) else handles[0]
-        if value is not None and self._holds([object.__getstate__(value)], Handle, also=()):
+        if value is not None and self._search.finds([object.__getstate__(value)], Handle, also=()):
             self._problems.append(
                 f"{self.dag_id} returns a {type(value).__name__} that holds handles, which get "
                 "their values only inside a list, tuple or dict. Return one, or make it in a node."
             )
         return value
-
-    def _holds(self, container: Any, wanted: type, also: Collection[type] = LAZY) -> bool:
-        """Searches without recursion, and does not search a large plain container twice."""
-        large = len(container) > 1000
-        if large and self._plain.get(id(container), (None, -1))[1] == len(container):
-            return False
-        stack, seen = [container], {id(container)}
-        while stack:
-            values = elements(stack.pop())
-            if _SCALARS.issuperset(map(type, values)):
-                continue
-            for value in values:
-                if isinstance(value, wanted) or type(value) in also:
-                    return True
-                if isinstance(value, _CONTAINERS) and id(value) not in seen:
-                    seen.add(id(value))
-                    stack.append(value)
-        if large:
-            self._plain[id(container)] = container, len(container)
-        return False

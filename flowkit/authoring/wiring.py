@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from flowkit.authoring.trace import Trace
 
 current_trace: ContextVar[Trace | None] = ContextVar("flowkit_trace", default=None)
+_ROWS = (list, tuple)
 
 
 def open_trace(what: str) -> Trace:
@@ -84,7 +85,7 @@ class Group(Wirable):
 def ends(operand: Any, *, last: bool) -> Sequence[Handle[Any]]:
     if isinstance(operand, Wirable):
         return operand._ends(last=last)
-    if isinstance(operand, list | tuple):
+    if isinstance(operand, _ROWS):
         return [handle for element in operand for handle in ends(element, last=last)]
     advice = "Decorate it with @node" if callable(operand) else "Pass plain values as arguments"
     name = getattr(operand, "__name__", None) or f"a value of type {type(operand).__name__}"
@@ -115,15 +116,15 @@ def _result(operand: Any, other: Any) -> Any:
         if operand.postponed is not None or operand.members:
             return operand
         operand = []
-    if isinstance(operand, list | tuple):
+    if isinstance(operand, _ROWS):
         row = Row(ends(operand, last=True) if not _has_group(operand) else operand)
         row.through = other
         return row
-    return ends(operand, last=True)[0]
+    return operand._ends(last=True)[0]
 
 
 def _has_group(operand: Any) -> bool:
-    if isinstance(operand, list | tuple):
+    if isinstance(operand, _ROWS):
         return any(map(_has_group, operand))
     return isinstance(operand, Group)
 
@@ -144,7 +145,7 @@ def chain(*operands: Any) -> None:
     """Wires each operand to the next. Two lists in a row are paired off, as in Airflow."""
     upstream: Any = Row()
     for downstream in operands:
-        both_lists = isinstance(upstream, list | tuple) and isinstance(downstream, list | tuple)
+        both_lists = isinstance(upstream, _ROWS) and isinstance(downstream, _ROWS)
         if not (both_lists and upstream and downstream):
             link(upstream, downstream)
         elif len(upstream) == len(downstream):
@@ -155,7 +156,7 @@ def chain(*operands: Any) -> None:
                 f"chain pairs off lists that follow each other, but these have {len(upstream)} "
                 f"and {len(downstream)} nodes. To join each to all, use cross_downstream."
             )
-        empty = isinstance(downstream, list | tuple) and not downstream
+        empty = isinstance(downstream, _ROWS) and not downstream
         upstream = _result(downstream, upstream) if empty else downstream
 
 

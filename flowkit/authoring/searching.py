@@ -1,0 +1,44 @@
+"""Looks for handles inside the lists, tuples and dicts that a DAG's body passes around."""
+
+from collections.abc import Collection
+from typing import Any
+
+from flowkit.model.arguments import elements
+from flowkit.model.values import LAZY
+
+CONTAINERS = (list, tuple, dict)
+_SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
+_LARGE = 32
+
+
+class Search:
+    """Takes a large container on trust once it was found plain, since every node may get it."""
+
+    def __init__(self) -> None:
+        self.trusted: dict[int, Any] = {}
+        """Those that were passed over, and must be searched again when the body has ended."""
+        self._plain: dict[int, tuple[int, Any]] = {}
+
+    def finds(self, container: Any, wanted: type, also: Collection[type] = LAZY) -> bool:
+        stack, seen, large = [container], {id(container)}, []
+        while stack:
+            current = stack.pop()
+            if id(current) in self._plain and self._plain[id(current)][0] == len(current):
+                self.trusted[id(current)] = current
+                continue
+            if len(current) > _LARGE:
+                large.append(current)
+            values = elements(current)
+            if _SCALARS.issuperset(map(type, values)):
+                continue
+            for value in values:
+                if isinstance(value, wanted) or type(value) in also:
+                    return True
+                if isinstance(value, CONTAINERS) and id(value) not in seen:
+                    seen.add(id(value))
+                    stack.append(value)
+        if len(seen) > _LARGE:
+            large.append(container)
+        for plain in large:
+            self._plain[id(plain)] = len(plain), plain  # Keeping it keeps its id unique.
+        return False
