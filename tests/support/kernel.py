@@ -1,5 +1,6 @@
 """A real Jupyter kernel, driven as a notebook would drive it."""
 
+import asyncio
 import sys
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from textwrap import dedent
 
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
+from jupyter_core.utils import ensure_event_loop
 
 from tests.support.programs import user_environment
 
@@ -73,3 +75,5 @@ def jupyter_kernel(folder):
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
+        ensure_event_loop().close()  # Jupyter's blocking calls make one, and would keep it.
+        asyncio.set_event_loop(None)
