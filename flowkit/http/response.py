@@ -49,7 +49,7 @@ class Response:
     def json(self) -> Any:
         """The body as JSON, whatever its content type says; `None` if it is empty."""
         try:
-            return from_json(self.body, cache_strings="keys")
+            return from_json(self.body)
         except ValueError:
             # The json module takes twice as long, but also reads a BOM and half an emoji.
             if not self.body or self.body.isspace():
