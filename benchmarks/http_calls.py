@@ -1,4 +1,4 @@
-"""HTTP nodes beside hand-written aiohttp: mapped GETs, retries, pages, small runs, a download.
+"""HTTP nodes beside hand-written aiohttp: mapped GETs, retries, pages, small runs, large bodies.
 
 The server is another process on loopback. It does next to nothing, so the clients are what is
 measured.
@@ -10,24 +10,36 @@ import os
 import subprocess
 import sys
 import tempfile
+from datetime import date
 from itertools import count
 from pathlib import Path
 
 import aiohttp
-from harness import alternate, duration, in_fresh_process, peak_megabytes, row, versus
+from harness import alternate, duration, in_fresh_process, keep, peak_megabytes, row, versus
+from pydantic import BaseModel, TypeAdapter
+from pydantic_core import from_json
 
 from flowkit import Retry, dag, node
 from flowkit.http import Api, Cursor, download
 
 IN_FLIGHT = 16
 ROWS_A_PAGE = 20
+ORDERS = 100_000
 WAIT = 0.2
 _rounds = count()
+
+
+class Order(BaseModel):
+    id: int
+    day: date
+    tags: list[str]
 
 
 async def serve():
     failed_once = set()
     rows = json.dumps([{"id": n, "name": f"row {n}"} for n in range(ROWS_A_PAGE)])
+
+    orders = json.dumps([{"id": n, "day": "2027-01-02", "tags": ["new"]} for n in range(ORDERS)])
 
     async def converse(reader, writer):
         try:
@@ -44,6 +56,8 @@ async def serve():
                     body = (
                         f'{{"rows": {rows}, "next": {following if following < int(n) else "null"}}}'
                     )
+                elif kind == "orders":
+                    body = orders
                 elif kind == "file":
                     body, megabytes = "", int(n)
                 length = len(body) + megabytes * 10**6
@@ -87,13 +101,13 @@ def paged(url, pages, store=None):
     return len(dag(lambda: get, store=store).run().output)
 
 
-async def paged_by_hand(url, pages):
+async def paged_by_hand(url, pages, parse=json.loads):
     rows, params = [], {}
     async with aiohttp.ClientSession() as session:
         while True:
             async with session.get(f"{url}/pages/{pages}", params=params) as response:
                 response.raise_for_status()
-                body = json.loads(await response.read())
+                body = parse(await response.read())
             rows += body["rows"]
             if body["next"] is None:
                 return len(rows)
@@ -127,6 +141,7 @@ def compare_pages(url, folder):
             {
                 "in memory": lambda n=pages: paged(url, n),
                 "aiohttp": lambda n=pages: asyncio.run(paged_by_hand(url, n)),
+                "from_json": lambda n=pages: asyncio.run(paged_by_hand(url, n, from_json)),
                 "with a store": lambda n=pages: paged(url, n, Path(folder, str(next(_rounds)))),
             },
             expect=pages * ROWS_A_PAGE,
@@ -135,12 +150,31 @@ def compare_pages(url, folder):
         )
     few, many = times[1_000], times[10_000]
     ours, theirs = many["in memory"], many["aiohttp"]
-    versus("10,000 pages", ours, "aiohttp", theirs, per=10_000, unit="a page", goal=0.7)
+    versus("10,000 pages", ours, "aiohttp", theirs, per=10_000, unit="a page", goal=0.8)
+    work = "The same, when both parse with pydantic's `from_json`"
+    versus(work, ours, "aiohttp", many["from_json"], per=10_000, unit="a page")
     for where in ("in memory", "with a store"):
         growth = many[where] / few[where]
         beside = f"1,000 pages: {duration(few[where])}"
         ours = duration(many[where])
         row(f"10,000 pages {where}", ours, beside, f"{growth:.1f}x", "at most 13x", growth <= 13)
+
+
+def compare_large_bodies(url):
+    async def by_hand(parse):
+        async with aiohttp.ClientSession() as session, session.get(f"{url}/orders/0") as response:
+            return parse(await response.read())
+
+    as_models = TypeAdapter(list[Order]).validate_json
+    for what, model, parse in (("dicts", None, from_json), ("models", list[Order], as_models)):
+        get = Api(url).get("/orders/0", model=model)
+        contestants = {
+            "flowkit": lambda get=get: len(keep(get.run().output)),
+            "aiohttp": lambda parse=parse: len(keep(asyncio.run(by_hand(parse)))),
+        }
+        times = alternate(contestants, expect=ORDERS, repeat=3)
+        work = f"One body of {ORDERS:,} rows, as {what}"
+        versus(work, times["flowkit"], "aiohttp and pydantic", times["aiohttp"], unit="")
 
 
 async def second(first: dict) -> int:
@@ -224,6 +258,7 @@ def main():
             work, retry = "The same, one in five failing once", Retry(2, delay=WAIT)
             compare_mapped(work, f"{url}/flaky", 2_000, 5, 1, retry=retry)
             compare_pages(url, folder)
+            compare_large_bodies(url)
             compare_small_runs(url)
         finally:
             server.terminate()
