@@ -43,8 +43,21 @@ def go_left():
     return left
 
 
+@node
+@functools.cache
+def triple(x):
+    with LOCK:
+        return x * 3
+
+
 class Job:
     factor = 3
+
+    @node
+    @staticmethod
+    def halve(x):
+        with LOCK:
+            return x / 2
 
     @node
     def scale(self, x):
@@ -74,7 +87,17 @@ def test_a_dags_executor_runs_its_sync_nodes_mapped_ones_too(remote):
 
 
 def test_a_node_in_a_module_may_use_globals_that_cannot_be_pickled(executor):
-    assert double.override(executor=executor).run(4).output == 8
+    steps = double, triple, Job.halve
+    assert [step.override(executor=executor).run(4).output for step in steps] == [8, 12, 2]
+
+
+def test_a_cached_function_that_cannot_be_imported_travels_whole(remote):
+    @functools.lru_cache(maxsize=50)
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    step = alone(lambda: (fibonacci(40), fibonacci.cache_info()[1:3]), remote)
+    assert step.value == (102334155, (41, 50))
 
 
 def test_a_method_can_be_a_node(executor):

@@ -49,7 +49,6 @@ class Errand:
     def order(self, *, whole: bool = False) -> bytes:
         """If `whole`, the worker will not have to ask for any piece."""
         context = self.context
-        whole = whole or self._shelf is None
         order = Order(
             context.run_id,
             context.node_id,
@@ -76,6 +75,9 @@ class Errand:
             self.begin()  # It will start at once, so spare it the round trip.
         message = self.order()
         while not isinstance(question := pickle.loads(exchange(message)), Outcome):
+            if question[0] == "piece":
+                message = self._packed[question[1]].data  # As it is, since it is large.
+                continue
             try:
                 message = pickle.dumps((True, self.answer(*question)))
             except Exception as error:
@@ -111,9 +113,6 @@ class Errand:
             self.began = True
             self.supervisor.begin()
         return self.began
-
-    def piece(self, slot: Slot) -> bytes:
-        return self._packed[slot].data
 
     def is_cancelled(self) -> bool:
         return self.context.cancelled

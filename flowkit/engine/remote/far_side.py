@@ -1,7 +1,7 @@
 """A worker's side of a remote call. Workers import this as they start, so it imports little.
 
-The two sides take turns on a line. The engine sends an `Order`; the worker asks questions, each
-the name of a method of `errand.Errand` with its arguments, and ends with an `Outcome`.
+The two sides take turns on a line. The engine sends an `Order`; the worker asks for each large
+"piece", or names a method of `errand.Errand` with its arguments, and ends with an `Outcome`.
 """
 
 from __future__ import annotations
@@ -79,7 +79,10 @@ def converse(order: bytes, exchange: Exchange) -> bytes:
     """Carries out an order, and returns the last message for the caller to send."""
 
     def ask(*question: Any) -> Any:
-        answered, answer = pickle.loads(exchange(pickle.dumps(question)))
+        reply = exchange(pickle.dumps(question))
+        if question[0] == "piece":
+            return reply
+        answered, answer = pickle.loads(reply)
         if not answered:
             raise answer
         return answer

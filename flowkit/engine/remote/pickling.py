@@ -20,6 +20,7 @@ from flowkit.model.task import Task
 
 Known = dict[int, Any]
 """The classes and nodes in a pickle, by their `id` in the process that made it."""
+_Cached: Any = type(lru_cache(abs))
 
 
 def send(value: Any) -> tuple[bytes, Known]:
@@ -74,9 +75,11 @@ def _is_findable(module: ModuleType, search_path: tuple[str, ...]) -> bool:
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         # A decorated function's name leads to its node, so pickle finds neither by itself.
-        if type(value) is FunctionType:
-            if _is_node(node := _named_like(value)) and node.function is value:
-                return getattr, (node, "function")
+        if type(value) in (FunctionType, _Cached, staticmethod):
+            if _is_node(found := _named_like(value)) and found.function is value:
+                return getattr, (found, "function")
+            if type(value) is _Cached and found is not value:
+                return _cached, (value.__wrapped__, value.cache_parameters())
         elif type(value) is CodeType:
             # cloudpickle drops the file's name, and a notebook cell's lines are in no file.
             entry: Any = linecache.cache.get(value.co_filename, ())
@@ -100,7 +103,7 @@ class _Outward(_Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         code = value.function if _is_node(value) else value
-        if isinstance(code, type | FunctionType):
+        if isinstance(code, type | FunctionType | _Cached):
             _make_portable(code.__module__)
         if isinstance(value, type) or code is not value:
             self.known[id(value)] = value
@@ -142,6 +145,11 @@ def _code(data: bytes, cell: Any) -> CodeType:
     if cell:
         linecache.cache[code.co_filename] = cell
     return code
+
+
+def _cached(function: FunctionType, parameters: dict[str, Any]) -> Any:
+    """cloudpickle would only name a cached function, even one that a worker cannot import."""
+    return lru_cache(**parameters)(function)
 
 
 def _error(kind: type[BaseException], given: tuple[Any, ...], args: tuple[Any, ...]) -> Any:

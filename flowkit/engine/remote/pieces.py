@@ -1,8 +1,8 @@
 """The function and arguments of a remote call, each pickled apart.
 
-What the items of a mapped node have in common is pickled once. If it is large, it is also left
-out of their orders: each worker asks for it once, and keeps it on a shelf while the node lasts.
-Their function is kept there too, whatever its size.
+A large piece is left out of the order, which would copy it, and the worker asks for it. What the
+items of a mapped node have in common is pickled once, and each worker keeps their function and
+their large pieces on a shelf while the node lasts.
 """
 
 from __future__ import annotations
