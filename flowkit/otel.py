@@ -44,6 +44,15 @@ class _Open:
             self.span.set_status(trace.StatusCode.ERROR, str(error or status))
         self.span.end(at)
 
+    def end_attempt(self, event: Event) -> None:
+        if event.kind is EventKind.NODE_STARTED:  # Only a page ends without an event.
+            self.end(event, "completed", failed=False)
+        elif event.delay is not None:
+            self.span.set_attribute("flowkit.retry_delay", event.delay)
+            self.end(event, "failed", failed=True)
+        else:
+            self.end(event, event.status, failed=event.error is not None)
+
 
 @dataclass(slots=True)
 class _Spans:
@@ -78,18 +87,23 @@ class Tracing:
         self._runs: dict[str, _Spans] = {}
 
     def __call__(self, event: Event) -> None:
+        # Spans are ended outside the lock: an exporter may be slow, and attempts wait for the lock.
+        if event.node_id is not None:
+            with self._lock:
+                last = self._advance(event.node_id, event)
+            if last:
+                last.end_attempt(event)
+            return
         with self._lock:
             spans = self._spans(event.run_id, _nanoseconds(event.at))
-            if event.node_id is not None:
-                return self._node_event(spans, event.node_id, event)
-            spans.run.span.update_name(f"run {event.dag_id}")
-            spans.run.span.set_attribute("flowkit.dag_id", event.dag_id)
-            if event.kind is not EventKind.RUN_ENDED:
-                return None
-            del self._runs[event.run_id]
-        for attempt in spans.attempts.values():
-            attempt.end(event, "cancelled", failed=False)
-        return spans.run.end(event, event.status, failed=RunStatus(event.status).dead)
+            if event.kind is EventKind.RUN_ENDED:
+                del self._runs[event.run_id]
+        spans.run.span.update_name(f"run {event.dag_id}")
+        spans.run.span.set_attribute("flowkit.dag_id", event.dag_id)
+        if event.kind is EventKind.RUN_ENDED:
+            for attempt in spans.attempts.values():
+                attempt.end(event, "cancelled", failed=False)
+            spans.run.end(event, event.status, failed=RunStatus(event.status).dead)
 
     @contextmanager
     def around_attempt(self, context: Context) -> Iterator[None]:
@@ -108,21 +122,17 @@ class Tracing:
         with trace.use_span(span, record_exception=False, set_status_on_exception=False):
             yield
 
-    def _node_event(self, spans: _Spans, node: str, event: Event) -> None:
-        if last := spans.attempts.pop((node, spans.announced[node]), None):
-            if event.kind is EventKind.NODE_STARTED:  # Only a page ends without an event.
-                last.end(event, "completed", failed=False)
-            elif event.delay is not None:
-                last.span.set_attribute("flowkit.retry_delay", event.delay)
-                last.end(event, "failed", failed=True)
-            else:
-                last.end(event, event.status, failed=event.error is not None)
+    def _advance(self, node: str, event: Event) -> _Open | None:
+        """Opens the span of an attempt that the event begins, and returns the one that it ends."""
+        at = _nanoseconds(event.at)
+        spans = self._spans(event.run_id, at)
+        last = spans.attempts.pop((node, spans.announced[node]), None)
         if event.kind is EventKind.NODE_ENDED:
             del spans.announced[node]
         elif event.kind is EventKind.NODE_STARTED and event.attempt is not None:
             spans.announced[node] += 1
-            key = node, spans.announced[node]
-            self._attempt(spans, event.run_id, key, event.attempt, _nanoseconds(event.at))
+            self._attempt(spans, event.run_id, (node, spans.announced[node]), event.attempt, at)
+        return last
 
     def _spans(self, run_id: str, now: int) -> _Spans:
         if run_id not in self._runs:

@@ -2,7 +2,7 @@ import asyncio
 import threading
 
 import pytest
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import StatusCode
@@ -180,3 +180,23 @@ def test_without_an_sdk_tracing_does_no_harm(otel):
 def test_without_the_package_the_error_names_it(tmp_path):
     code = "import sys; sys.modules['opentelemetry'] = None; import flowkit.otel"
     assert "pip install opentelemetry-api" in python("-c", code, cwd=tmp_path, status=1).stderr
+
+
+def test_a_slow_exporter_holds_up_no_node():
+    exporting, started = threading.Event(), threading.Event()
+
+    class Slow(SpanProcessor):
+        def on_end(self, span):
+            exporting.set()
+            waited.append(started.wait(20))
+
+    provider, waited = TracerProvider(), []
+    provider.add_span_processor(Slow())
+
+    @dag(on_event=Tracing(provider))
+    def job():
+        node(lambda: None, id="quick")()
+        node(lambda: exporting.wait(60), id="gate")() >> node(lambda: started.set(), id="late")
+
+    job.run()
+    assert waited == [True] * 4
