@@ -58,8 +58,7 @@ def routes(deployment: Deployment) -> web.RouteTableDef:
 
     @table.post("/api/runs/{id}/cancel")
     async def cancel(request: web.Request) -> web.Response:
-        run_id = await off_loop(lambda: deployment.run(request.match_info["id"]).id)
-        await off_loop(lambda: deployment.cancel(run_id))
+        run_id = await off_loop(lambda: deployment.cancel(request.match_info["id"]))
         return web.json_response({"run_id": run_id}, status=202)
 
     return table

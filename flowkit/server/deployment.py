@@ -216,13 +216,14 @@ class Deployment:
             )
         return order
 
-    def cancel(self, run_id: str) -> None:
-        """Asks the run to stop, whichever process has it."""
+    def cancel(self, run_id: str) -> str:
+        """Asks the run to stop, whichever process has it, and returns its whole id."""
         self._check_writable()
         header = self.database.journal(run_id).header()
         if header.status.ended:
             raise Refused(f"Run {header.id} has already ended: it is {header.status}.")
         self.database.request_cancel(header.id)
+        return header.id
 
     def _check_writable(self) -> None:
         if self.read_only:

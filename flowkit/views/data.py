@@ -6,8 +6,10 @@ import math
 import reprlib
 from collections import Counter
 from datetime import date
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
+from flowkit.model import collector
 from flowkit.model.errors import Problem
 from flowkit.model.failure import ErrorRecord
 from flowkit.model.journal import Header
@@ -45,10 +47,12 @@ def run_summary(header: Header) -> Data:
 def run_details(run: RunRecord) -> Data:
     """The summary, with the parameters, the nodes, and an error that is no node's."""
     header = run.journal.header()
+    with collector.paused(len(run.journal.entries())):
+        nodes = {id: node_data(node) for id, node in run.nodes.items()}
     return run_summary(header) | {
         "params": {name: _param(kept) for name, kept in header.params.items()},
         "error": _error(run.error),
-        "nodes": {id: node_data(node) for id, node in run.nodes.items()},
+        "nodes": nodes,
     }
 
 
@@ -69,9 +73,10 @@ def node_data(node: NodeRun) -> Data:
         "child_run": node.child_id,
     }
     if node.info.mapped and node.item is None:
-        others = [item for item in node.items if item.status is not COMPLETED]
+        statuses = [item.status for item in node.items]
+        others = list(compress(node.items, (status is not COMPLETED for status in statuses)))
         others.sort(key=lambda item: item.error is None)
-        data["item_counts"] = dict(Counter(item.status.value for item in node.items))
+        data["item_counts"] = {status.value: count for status, count in Counter(statuses).items()}
         data["items"] = {item.id: node_data(item) for item in others[:_ITEMS_LISTED]}
     return data
 

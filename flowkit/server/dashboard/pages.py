@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import select
 
+from flowkit.model import collector
 from flowkit.model.journal import Header, Journal
 from flowkit.model.record import RunRecord
 from flowkit.model.status import RunStatus
@@ -89,8 +90,9 @@ def run(visit: Visit) -> Page:
 def node(visit: Visit) -> Page:
     """All that is known of one node or item, which a run's page may have had to shorten."""
     record, name = visit.run(), visit.fields.get("name", "").strip()
-    snapshot, found = Snapshot(record), record.node(name)
-    standing = Standing([found], snapshot.now)
+    with collector.paused(len(record.journal.entries())):
+        snapshot, found = Snapshot(record), record.node(name)
+        standing = Standing([found], snapshot.now)
     items = sorted(found.items, key=lambda item: item.error is None)[:_ITEMS_A_PAGE]
     values = {
         "header": snapshot.header,
@@ -103,9 +105,7 @@ def node(visit: Visit) -> Page:
 
 
 def cancel(visit: Visit) -> Redirect:
-    run_id = visit.run().id
-    visit.deployment.cancel(run_id)
-    return Redirect(f"/runs/{run_id}")
+    return Redirect(f"/runs/{visit.deployment.cancel(visit.fields['id'])}")
 
 
 def _page_of(
