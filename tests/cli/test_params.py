@@ -205,6 +205,26 @@ def test_json_reaches_a_parameter_without_a_type_unchanged(value):
     assert_same(read(json.dumps(value)), value)
 
 
+WORDS = st.text("abé07_-", min_size=1)
+SCALARS = {
+    int: st.integers(),
+    float: st.floats(allow_nan=False),
+    bool: st.booleans(),
+    Decimal: st.decimals(allow_nan=False, allow_infinity=False),
+    date: st.dates(),
+    datetime: st.datetimes(timezones=st.sampled_from([None, UTC])),
+    str: WORDS,
+}
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.data(), st.sampled_from(list(SCALARS)))
+def test_a_typed_value_is_read_back_as_python_prints_it_alone_or_between_commas(data, kind):
+    values = data.draw(st.lists(SCALARS[kind], min_size=1, max_size=4))
+    assert_same(read(str(values[0]), kind), values[0])
+    assert read(",".join(map(str, values)), list[kind]) == values
+
+
 @pytest.mark.parametrize(
     ("text", "seconds"),
     [("30d", 2_592_000), ("1h 30m", 5400), ("2 weeks", 1_209_600), ("1.5min", 90), ("0s", 0)],

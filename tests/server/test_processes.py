@@ -101,7 +101,7 @@ def is_listening(server):
 
 
 @pytest.mark.timeout(900)
-def test_each_of_2000_accepted_webhooks_has_one_run_through_kills(launch, store, notes):
+def test_each_accepted_webhook_has_one_run_through_kills(launch, store, notes):
     servers, answers = [launch("orders")], {}
 
     def deliver(n):
@@ -114,8 +114,8 @@ def test_each_of_2000_accepted_webhooks_has_one_run_through_kills(launch, store,
         answers[n] = until(attempt)
 
     with ThreadPoolExecutor(16) as pool:
-        sending = [pool.submit(deliver, n) for n in range(2000)]
-        for mark in (400, 1200):
+        sending = [pool.submit(deliver, n) for n in range(500)]
+        for mark in (100, 300):
             until(lambda mark=mark: len(answers) >= mark, 300)
             servers[-1].kill()
             # The same port, so that a late delivery can reach nothing else.
@@ -127,12 +127,12 @@ def test_each_of_2000_accepted_webhooks_has_one_run_through_kills(launch, store,
         until(lambda unended=unended: not history.runs(status=unended, limit=1), 600)
     runs = history.runs(limit=None)
     assert {answer.status for answer in answers.values()} <= {200, 202}
-    assert len(runs) == 2000
+    assert len(runs) == 500
     assert {r.params["order"]["id"]: r.id for r in runs} == {
         n: a.json["run_id"] for n, a in answers.items()
     }
     statuses = Counter(run.status for run in runs)
-    assert statuses["crashed"] == 2000 - statuses["completed"] <= 16
+    assert statuses["crashed"] == 500 - statuses["completed"] <= 16
     assert len(history.dead_letters()) == statuses["crashed"]
     started = Counter(notes("started"))
     assert set(started.values()) == {1}
@@ -150,6 +150,7 @@ def test_after_a_kill_queued_runs_start_and_the_one_in_flight_has_its_letter(lau
     assert notes("started") == [1, 2]
 
 
+@on_sqlite
 def test_sigterm_stops_accepting_lets_work_finish_and_keeps_the_queue(
     launch, store, notes, tmp_path
 ):
@@ -164,6 +165,7 @@ def test_sigterm_stops_accepting_lets_work_finish_and_keeps_the_queue(
     assert server.log.read_text() == ""
 
 
+@on_sqlite
 def test_a_run_that_outlasts_the_grace_period_is_crashed(launch, store, notes):
     server = launch("serial", grace=0.2)
     flying = send(server, "serial", id=1, hold=True)

@@ -8,6 +8,7 @@ import pytest
 from pydantic import SecretStr
 
 from flowkit import Store, dag, node
+from flowkit.model.journal import Carried
 from tests.support.serving import api, on_sqlite, served, until
 
 
@@ -68,7 +69,7 @@ def test_the_next_server_runs_it_with_its_decisions(shop, store):
         replay.wait(60)
     assert (replay.output, shop.calls) == (200_000, ["charge", "price 1", "charge"])
     assert [letter.run_id for letter in Store(store).dead_letters()] == [replay.replay_of]
-    assert list(map(len, Store(store).get(replay.id)["price"])) == [100_000, 200_000]
+    assert Store(store).get(replay.id).node("price[1]").last(Carried), "its journal is not whole"
 
 
 @on_sqlite
