@@ -1,10 +1,11 @@
-"""Async nodes may follow each other on one asyncio task, and none of them can tell."""
+"""Async nodes may follow each other on one asyncio task, unless one may depend on it."""
 
 import asyncio
 import gc
 import itertools
 import time
 from contextvars import ContextVar
+from weakref import WeakKeyDictionary
 
 import pytest
 
@@ -50,6 +51,17 @@ async def test_a_task_on_which_a_node_has_waited_serves_no_other():
 
     run = await chain_of(waits, waits, waits).arun()
     assert len(set(run.output)) == 3
+
+
+@pytest.mark.parametrize("keyed", [dict, WeakKeyDictionary])
+async def test_state_that_is_keyed_on_the_task_is_not_shared(keyed):
+    sessions = keyed()
+
+    async def session():
+        return sessions.setdefault(asyncio.current_task(), context().node_id)
+
+    run = await chain_of(session, session, session).arun()
+    assert run.output == ["session", "session__1", "session__2"]
 
 
 async def test_a_cancellation_that_a_node_left_behind_does_not_reach_the_next():
@@ -131,3 +143,20 @@ async def test_a_run_leaves_nothing_for_the_cycle_collector(limit):
         assert gc.collect() == 0
     finally:
         gc.enable()
+
+
+@pytest.mark.skipif(not hasattr(asyncio, "eager_task_factory"), reason="needs Python 3.12")
+async def test_an_eager_task_factory_does_not_nest_the_tasks():
+    asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+    wide = dag(lambda: node(asyncio.sleep).expand(delay=[0] * 2000), id="d", concurrency=2000)
+    assert (await asyncio.wait_for(wide.arun(), 60)).ok
+
+
+async def test_a_task_that_is_cancelled_before_its_first_step_does_not_hang_the_run():
+    running = asyncio.create_task(chain_of(asyncio.Event().wait).arun())
+    known = asyncio.all_tasks()
+    while not (new := asyncio.all_tasks() - known):
+        await asyncio.sleep(0)
+    new.pop().cancel()
+    with pytest.raises(RunFailed, match="cancelled"):
+        await asyncio.wait_for(running, 60)
