@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -314,3 +315,21 @@ def test_a_handler_dag_waits_for_a_lost_store_so_that_it_repeats_nothing(
     postgres.start()
     etl.run()
     assert work.ran == ["ticket"]
+
+
+def test_each_item_of_a_letter_has_its_own_traceback(sqlite_store):
+    raised = {}
+
+    def parse(text):
+        try:
+            return {"": 1}[text] if text.isalpha() else int(text)
+        except (KeyError, ValueError) as error:
+            raised[text] = group = ExceptionGroup(f"cannot read {text}", [error])
+            raise group from error
+
+    texts = ["a", "b", "1.5", "2.5"]
+    failed(dag(lambda: node(parse).expand(text=texts), id="etl", store=sqlite_store).run)
+    [letter] = Store(sqlite_store).dead_letters()
+    assert [attempts[0].error.traceback for attempts in letter.failures.values()] == [
+        "".join(traceback.format_exception(raised[text])) for text in texts
+    ]
