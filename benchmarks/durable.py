@@ -1,12 +1,14 @@
-"""Durable runs beside DBOS, Prefect and Dagster; the memory of large values; listing runs.
+"""Durable runs beside DBOS, Prefect and Dagster; large values; listing runs.
 
-Give `sqlite`, `postgres`, `others`, `memory` or `listing` to run only those parts.
+Give the names of some parts, such as `sqlite` or `values`, to run only those.
 """
 
 import asyncio
 import os
+import pickle
 import sys
 import tempfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -54,6 +56,20 @@ def sqlite(folder):
     beside_dbos("SQLite", folder / "store", peers.sqlite_in_wal_mode(folder), 1000, goal=10)
 
 
+def small(folder):
+    """What a service pays: the fixed cost of a run."""
+    url, count = peers.sqlite_in_wal_mode(folder), 100
+    with workload("chain", 5) as work, peers.dbos(work, url, is_async=False) as theirs:
+
+        def repeated(run):
+            return lambda: [run() for _ in range(count)]
+
+        contestants = {"flowkit": repeated(ours(work, folder / "store")), "DBOS": repeated(theirs)}
+        times = alternate(contestants, expect=[work.expected] * count, repeat=3)
+    what = f"Durable on SQLite: five nodes, {count} times"
+    versus(what, times["flowkit"], "DBOS", times["DBOS"], per=count, unit="a run")
+
+
 def postgres(folder):
     from tests.support.postgres import Postgres
 
@@ -93,6 +109,26 @@ def memory(folder):
     peak = in_fresh_process("durable", f"peak_of_chain({str(folder / 'store')!r})")
     what = "Peak memory: twenty chained 100 MB values, on SQLite"
     row(what, f"{peak:,.0f} MB", goal="500 MB", met=peak < 500)
+
+
+def values(folder):
+    """Beside the least that would keep the value: a pickle in a file."""
+    rows = [{"id": n, "name": f"n{n}", "price": n / 2, "tags": ["a", "b"]} for n in range(100_000)]
+    samples = {"100,000 dicts": rows, "100 MB of bytes": os.urandom(10**8)}
+    give = node(lambda what: samples[what], id="give")
+    flow = dag(lambda what: give(what), id="values", store=folder / "store")
+    for what, value in samples.items():
+
+        def stored(what=what):
+            return Store(flow.store).get(flow.run(what).id).output
+
+        def pickled(value=value):
+            (file := folder / f"{time.time_ns()}.pickle").write_bytes(pickle.dumps(value))
+            return pickle.loads(file.read_bytes())
+
+        times = alternate({"flowkit": stored, "pickle": pickled}, expect=value, repeat=3)
+        what = f"Store {what} on SQLite and read it back"
+        versus(what, times["flowkit"], "a pickle file", times["pickle"], unit="")
 
 
 def filled(location, count):
@@ -137,7 +173,7 @@ def listing(folder):
 
 
 if __name__ == "__main__":
-    for part in (sqlite, postgres, others, memory, listing):
+    for part in (sqlite, small, postgres, others, memory, values, listing):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as scratch:
                 part(Path(scratch))
