@@ -1,4 +1,4 @@
-"""Each command as a whole process, and a DAG run and shown in a real notebook kernel.
+"""Each command as a whole process, the server's pages, and cells in a real notebook kernel.
 
 An installed package has its bytecode, so the processes share a cache of it, which a first turn
 fills. The large DAG has a hundred layers of a hundred nodes, and the mapped one 100,000 items.
@@ -9,8 +9,9 @@ import re
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
+from http.client import HTTPConnection
 from pathlib import Path
 
 from harness import alternate, duration, row
@@ -52,6 +53,12 @@ DAGS = {
 }
 
 
+def size_shown(name):
+    """What only a whole picture of this DAG's run holds."""
+    size, _, last = DAGS[name]
+    return last if name == "small" else size
+
+
 def python(*words):
     return subprocess.run([sys.executable, *words], capture_output=True, text=True, check=True)
 
@@ -73,6 +80,8 @@ def command(line, expected, size="", repeat=3):
 
 
 def commands():
+    """Returns the id of a run of each DAG."""
+    ids = {}
     flowkit("report", re.search(r"run (\w+)", flowkit("run", "pipelines.py:small"))[1], "-o", "-")
     flowkit("runs")
     libraries = "import click, networkx, sqlalchemy; print('loaded')"
@@ -82,18 +91,40 @@ def commands():
     for name, (size, output, last) in DAGS.items():
         timed = partial(command, size=size, repeat=3 if name == "small" else 1)
         timed(f"run pipelines.py:{name}", f"Output: {output}\n")
-        run_id = re.search(r"[0-9a-f]{16}", flowkit("runs", "--limit", "1"))[0]
+        ids[name] = run_id = re.search(r"[0-9a-f]{16}", flowkit("runs", "--limit", "1"))[0]
         if name != "mapped":
             timed(f"graph pipelines.py:{name}", f'"{last.replace("_", "#95;")}"')
-        timed(f"show {run_id}", "step__2" if name == "small" else size)
+        timed(f"show {run_id}", size_shown(name))
         timed(f"show {run_id} --json", f'"{last}": {{')
         timed(f"replay {run_id} --dry-run", f"reuse  {last} ")
-        timed(f"report {run_id} -o -", "step__2" if name == "small" else size)
+        timed(f"report {run_id} -o -", size_shown(name))
     backfill = "backfill pipelines.py:daily --start 2020-01-01 --end 2022-09-27"
     command(backfill, f"Ticks run: {TICKS:,}. Failed: 0.", f"{TICKS:,} ticks", 1)
     command(backfill, "Ticks run: 0.", f"{TICKS:,} ticks that have run", 1)
     command("runs", "daily", f"20 of {TICKS:,} runs")
     command(f"runs --limit {TICKS}", "daily", repeat=1)
+    return ids
+
+
+def get(port, path):
+    with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        connection.request("GET", path, headers={"Authorization": "Bearer benchmark"})
+        return connection.getresponse().read().decode()
+
+
+def pages(ids):
+    serve = [sys.executable, "-m", "flowkit", "serve", "--port", "0"]
+    with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = next(line for line in server.stdout if line.startswith("http://"))
+            fetch = partial(get, int(url.strip("/\n").rpartition(":")[2]))
+            for name, (size, _, last) in DAGS.items():
+                took = seconds(partial(fetch, f"/api/runs/{ids[name]}"), f'"{last}": {{', 3)
+                row(f"Runs API: a run of {size}", duration(took))
+                took = seconds(partial(fetch, f"/runs/{ids[name]}"), size_shown(name), 3)
+                row(f"Dashboard: a run of {size}", duration(took))
+        finally:
+            server.terminate()
 
 
 @contextmanager
@@ -129,7 +160,7 @@ def notebook():
             cells = {
                 "draw": (name, "<svg"),
                 "run": (f"{name}.run().output", f"'{output}'"),
-                "run and show": (f"{name}.run()", "step__2" if name == "small" else size),
+                "run and show": (f"{name}.run()", size_shown(name)),
             }
             for work, (code, expected) in cells.items():
                 took = seconds(partial(cell, code), expected, 3)
@@ -141,9 +172,10 @@ def main():
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ.pop("FLOWKIT_STORE", None)
         os.environ.update(PYTHONPYCACHEPREFIX=f"{folder}/bytecode", IPYTHONDIR=f"{folder}/ipython")
+        os.environ.update(FLOWKIT_TOKEN="benchmark")
         os.chdir(folder)
         Path("pipelines.py").write_text(PIPELINES)
-        commands()
+        pages(commands())
         notebook()
 
 

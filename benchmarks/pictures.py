@@ -1,4 +1,4 @@
-"""What seeing costs: live progress in a terminal, and the pictures of very large runs.
+"""What seeing costs: live progress in a terminal, traces, and the pictures of very large runs.
 
 Progress appears only after a second, and 100,000 trivial items may be over by then. So the run's
 first node waits until the display is up, and the clock runs from that node's end to the run's: the
@@ -17,9 +17,11 @@ import termios
 import time
 from contextlib import suppress
 
-from harness import duration, row
+from harness import alternate, duration, row, versus
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
 from flowkit import DAG, Store, dag, node
+from flowkit.otel import Tracing
 
 ITEMS, NODES, TURNS = 100_000, 10_000, 9
 OPENING_SECONDS = 1.6
@@ -107,8 +109,35 @@ def report(work, fresh, expected):
     row(f"Report of {work}", duration(took), "", f"{size / 1e3:,.0f} kB", "1 s, 1 MB", met)
 
 
+def traces():
+    """Beside the SDK alone, making as many spans in a loop. Neither exports them."""
+    provider, ended = TracerProvider(), []
+    counting = SpanProcessor()
+    counting.on_end = lambda span: ended.append(None)
+    provider.add_span_processor(counting)
+    tracer = provider.get_tracer("alone")
+    traced = dag(lambda: work.expand(number=range(NODES - 1)), on_event=Tracing(provider))
+
+    def alone():
+        for number in range(NODES):
+            attributes = {"run_id": "alone", "node_id": f"work[{number}]", "attempt": 1}
+            with tracer.start_as_current_span("work", attributes=attributes) as span:
+                span.set_attribute("status", "completed")
+
+    def spans(make):
+        ended.clear()
+        make()
+        return len(ended)
+
+    both = {"ours": lambda: spans(traced.run), "alone": lambda: spans(alone)}
+    times = alternate(both, expect=NODES, repeat=3)
+    work_done = f"{NODES:,} spans of trivial items, with `Tracing`"
+    versus(work_done, times["ours"], "the SDK alone", times["alone"], per=NODES, unit="an item")
+
+
 def main():
     live_progress()
+    traces()
     for pipeline, size in ((layered(), f"{NODES:,} nodes"), (mapped, f"{ITEMS:,} items")):
         report(size, pipeline.run, size)
         with tempfile.TemporaryDirectory() as folder:
