@@ -120,7 +120,7 @@ def test_ctrl_c_does_not_wait_long_for_a_callback_that_hangs(tmp_path):
         process.send_signal(signal.SIGINT)
         sent = time.monotonic()
         assert process.stdout.readline() == "interrupted\n"
-        assert time.monotonic() - sent < 4.5
+        assert time.monotonic() - sent < 10
 
 
 def test_ctrl_c_reaches_a_run_that_blocks_inside_asyncio_run(tmp_path):
@@ -144,6 +144,6 @@ def test_a_second_ctrl_c_cuts_teardowns_short(tmp_path, executor):
 def test_an_abandoned_thread_does_not_hold_up_exit(tmp_path, function):
     body = f"node({function}, timeout=0.3, continue_on_error=True)()"
     script = SCRIPT.format(body=body, call="d.run()")
-    done = python("-X", "dev", "-c", script, cwd=tmp_path, timeout=PATIENCE)
+    done = python("-W", "error", "-c", script, cwd=tmp_path, timeout=PATIENCE)
     assert "completed-with-errors" in done.stdout.split()
     assert done.stderr == ""

@@ -68,3 +68,25 @@ for name in ("SIGALRM", "SIGHUP", "SIGKILL", "pthread_kill", "setitimer"):
     delattr(signal, name)
 """
     python("-c", without_posix + PIPELINE + "import flowkit.http, flowkit.cli", cwd=tmp_path)
+
+
+def test_every_module_can_be_imported_on_windows(tmp_path):
+    # The first pass loads the libraries that we use, which would need the real platform.
+    code = """
+import importlib, os, pkgutil, sys, flowkit
+
+names = [module.name for module in pkgutil.walk_packages(flowkit.__path__, "flowkit.")]
+names.remove("flowkit.__main__")
+for name in names:
+    importlib.import_module(name)
+for name in ("flowkit", *names):
+    del sys.modules[name]
+sys.modules.update(dict.fromkeys(("fcntl", "grp", "pty", "pwd", "resource", "termios", "tty")))
+del os.register_at_fork
+sys.platform = "win32"
+for name in names:
+    importlib.import_module(name)
+print("imported", flush=True)
+os._exit(0)
+"""
+    assert python("-c", code, cwd=tmp_path).stdout == "imported\n"
