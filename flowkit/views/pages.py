@@ -13,7 +13,6 @@ from flowkit.model.failure import ErrorRecord
 from flowkit.model.pipeline import Pipeline
 from flowkit.model.record import RunRecord
 from flowkit.views.diagram import Diagram
-from flowkit.views.folding import folds_of
 from flowkit.views.rendering import render, styles
 from flowkit.views.standing import Snapshot
 from flowkit.views.text import preview
@@ -29,7 +28,7 @@ class RunView:
         self.run = run
         with collector.paused(len(run.journal.entries())):
             self.snapshot = snapshot = Snapshot(run)
-            self.diagram = Diagram(snapshot.shape, folds_of(snapshot.shape), snapshot)
+            self.diagram = Diagram(snapshot.shape, snapshot.folds, snapshot)
             self.timeline = Timeline(snapshot)
         self.header = snapshot.header
         faults = list(islice(snapshot.faults(), _MOST_FAULTS + 1))

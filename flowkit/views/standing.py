@@ -14,7 +14,7 @@ from flowkit.model.journal import Ended, Expanded, Header, NodeInfo, Retrying, S
 from flowkit.model.noderun import NodeRun
 from flowkit.model.record import RunRecord
 from flowkit.model.status import COMPLETED
-from flowkit.views.folding import Fold
+from flowkit.views.folding import Fold, folds_of
 from flowkit.views.text import amount, duration
 
 LOOKS = ("failed", "running", "cancelled", "blocked", "pending", "completed", "reused", "skipped")
@@ -138,6 +138,10 @@ class Snapshot:
         if fold not in self._standings:
             self._standings[fold] = Standing([self.nodes[name] for name in fold], self.now)
         return self._standings[fold]
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        return folds_of(self.shape)
 
     @cached_property
     def counts(self) -> dict[str, int]:

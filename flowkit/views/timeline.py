@@ -11,7 +11,7 @@ from itertools import islice
 from flowkit.model.journal import Ended, Logged, Paged, Retrying, Started
 from flowkit.model.noderun import Attempt, NodeRun
 from flowkit.model.values import ABSENT
-from flowkit.views.folding import Fold, folds_of, name_of
+from flowkit.views.folding import Fold, name_of
 from flowkit.views.standing import Snapshot, Standing
 from flowkit.views.text import clip, duration, preview
 
@@ -118,7 +118,7 @@ class Timeline:
     def _rows(self, run: Snapshot, prefix: str, depth: int) -> Iterator[Row]:
         folds: Sequence[Fold] = [(name,) for name in run.nodes]
         if len(folds) > self._room:
-            folds = folds_of(run.shape)
+            folds = run.folds
         self._room -= len(folds)
         for fold in folds:
             yield from self._family(run, prefix, name_of(fold), depth, run.standing(fold))
