@@ -30,6 +30,8 @@ class Source:
 
     path: Path
     name: str | None
+    code: bytes
+    """As it was loaded: the file may be edited while a run goes on."""
     module: ModuleType
 
     @classmethod
@@ -41,7 +43,7 @@ class Source:
             raise Refusal(f"There is no file {file}. Give a Python file that defines a DAG.")
         path = Path(os.path.abspath(file))
         with _loading(path):
-            return cls(path, name or None, _import(path))
+            return cls(path, name or None, path.read_bytes(), _import(path))
 
     def dags(self) -> list[DAG]:
         """The DAG that was named, or else all of the file's."""
@@ -77,9 +79,10 @@ class Source:
             )
         if not self.name and (override := self._unseen_override(found[0])):
             raise Refusal(
-                f"{override} on a copy of {dag_id} that the command line cannot see. If that copy "
-                "made the run, give it a top-level name, and say which with --file FILE:NAME. To "
-                f"replay without those options, add --file {self._forms(found)}"
+                f"{self.path.name}:{override} on a copy of {dag_id} that the command line cannot "
+                "see. If that copy made the run, give it a top-level name, and say which with "
+                "--file FILE:NAME. To replay without those options, "
+                f"add --file {self._forms(found)}"
             )
         return found[0]
 
@@ -96,7 +99,7 @@ class Source:
 
     def _unseen_override(self, dag: DAG) -> str | None:
         names = [name for name, value in vars(self.module).items() if value is dag]
-        return unseen_override(self.path, names)
+        return unseen_override(self.code, names)
 
     def _with_id(self, dag_id: str) -> list[DAG]:
         return [dag for dag in self._top_level() if dag.id == dag_id]

@@ -6,14 +6,13 @@ say, `concurrency=1`, a replay of the DAG itself would silently go without that.
 
 import ast
 from collections.abc import Collection, Iterator
-from pathlib import Path
 
 _HARMLESS = {"store", "targets", "progress"}
 
 
-def unseen_override(path: Path, names: Collection[str]) -> str | None:
-    """Where and what, like `etl.py:9 overrides retry`, if the DAG of these names is run so."""
-    for call in _calls(ast.parse(path.read_bytes())):
+def unseen_override(code: bytes, names: Collection[str]) -> str | None:
+    """The line and the options, like `9 overrides retry`, if the DAG of these names is run so."""
+    for call in _calls(ast.parse(code)):
         options: set[str] = set()
         subject = call
         while isinstance(subject, ast.Call) and isinstance(subject.func, ast.Attribute):
@@ -23,7 +22,7 @@ def unseen_override(path: Path, names: Collection[str]) -> str | None:
         # A copy with an id of its own makes no run with this DAG's.
         lost = set() if "id" in options else options - _HARMLESS
         if lost and isinstance(subject, ast.Name) and subject.id in names:
-            return f"{path.name}:{call.lineno} overrides {', '.join(sorted(lost))}"
+            return f"{call.lineno} overrides {', '.join(sorted(lost))}"
     return None
 
 

@@ -73,6 +73,11 @@ def test_a_run_whose_body_raised_is_resumed_once_that_is_mended(flowkit):
     assert "Output: 0" in flowkit.resume(failed).stdout
 
 
+def test_a_file_that_is_half_edited_as_its_run_fails_still_gets_its_command(flowkit):
+    flowkit.write("job.py", "job = dag(lambda: node(lambda: Path('job.py').write_text('(') / 0)())")
+    assert "Resume it with" in flowkit("run", "job.py", status=1).stderr
+
+
 def test_a_body_that_exits_is_no_success(flowkit):
     flowkit.write("quits.py", "@dag\ndef quits():\n    sys.exit(0)")
     assert "sys.exit(0)" in flowkit("run", "quits.py", status=2).stderr
