@@ -31,6 +31,7 @@ def main(context: click.Context) -> None:
         # These are brief and load none of the user's code, so nothing needs collecting. Looking
         # for cycles, as they work and at exit, would take up to half of their time.
         gc.disable()
+        context.call_on_close(gc.enable)
         atexit.register(gc.freeze)
 
 

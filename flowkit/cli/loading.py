@@ -14,9 +14,11 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import FunctionType, ModuleType
 
+import click
+
 from flowkit.authoring.dag import DAG
 from flowkit.cli.outcome import Refusal
-from flowkit.cli.overrides import unseen_override
+from flowkit.cli.overrides import unseen_overrides
 from flowkit.engine import launch
 from flowkit.model.checks import suggest
 from flowkit.model.errors import FlowkitError
@@ -77,29 +79,33 @@ class Source:
                 f"{self.path.name} has several DAGs with the id {dag_id!r}. Say which one ran, "
                 f"with --file: {self._forms(found)}."
             )
-        if not self.name and (override := self._unseen_override(found[0])):
-            raise Refusal(
-                f"{self.path.name}:{override} on a copy of {dag_id} that the command line cannot "
-                "see. If that copy made the run, give it a top-level name, and say which with "
-                "--file FILE:NAME. To replay without those options, "
-                f"add --file {self._forms(found)}"
+        if not self.name and (lost := self._unseen_overrides(found[0])):
+            told = (
+                f"{self.path.name}:{min(lost.values())} overrides {', '.join(sorted(lost))} on a "
+                f"copy of {dag_id} that the command line cannot see. If that copy made the run, "
+                "give it a top-level name, and say which with --file FILE:NAME."
             )
+            if "save" in lost:  # Without it, what must not be stored would be.
+                raise Refusal(
+                    f"{told} To go without those options, add --file {self._forms(found)}"
+                )
+            click.echo(f"{told} This replay goes without those options.", err=True)
         return found[0]
 
     def is_found_by_id(self, dag_id: str) -> bool:
         """Whether a replay would come to this source's DAG without being told its name."""
         found = self._with_id(dag_id)
         named = vars(self.module).get(self.name or "", found[0] if found else None)
-        return found == [named] and not self._unseen_override(found[0])
+        return found == [named] and not self._unseen_overrides(found[0])
 
     def own_store(self) -> str | None:
         """The store of the file's DAGs, if they agree on one."""
         locations = {launch.location_of(dag) for dag in self.dags()}
         return locations.pop() if len(locations) == 1 else None
 
-    def _unseen_override(self, dag: DAG) -> str | None:
+    def _unseen_overrides(self, dag: DAG) -> dict[str, int]:
         names = [name for name, value in vars(self.module).items() if value is dag]
-        return unseen_override(self.code, names)
+        return unseen_overrides(self.code, names)
 
     def _with_id(self, dag_id: str) -> list[DAG]:
         return [dag for dag in self._top_level() if dag.id == dag_id]

@@ -10,8 +10,9 @@ from collections.abc import Collection, Iterator
 _HARMLESS = {"store", "targets", "progress"}
 
 
-def unseen_override(code: bytes, names: Collection[str]) -> str | None:
-    """The line and the options, like `9 overrides retry`, if the DAG of these names is run so."""
+def unseen_overrides(code: bytes, names: Collection[str]) -> dict[str, int]:
+    """The options that such calls give the DAG of these names, each with its line."""
+    lines: dict[str, int] = {}
     for call in _calls(ast.parse(code)):
         options: set[str] = set()
         subject = call
@@ -20,10 +21,9 @@ def unseen_override(code: bytes, names: Collection[str]) -> str | None:
                 options |= {keyword.arg or "its options" for keyword in subject.keywords}
             subject = subject.func.value
         # A copy with an id of its own makes no run with this DAG's.
-        lost = set() if "id" in options else options - _HARMLESS
-        if lost and isinstance(subject, ast.Name) and subject.id in names:
-            return f"{call.lineno} overrides {', '.join(sorted(lost))}"
-    return None
+        if "id" not in options and isinstance(subject, ast.Name) and subject.id in names:
+            lines |= dict.fromkeys(options - _HARMLESS, call.lineno)
+    return lines
 
 
 def _calls(module: ast.Module) -> Iterator[ast.expr]:

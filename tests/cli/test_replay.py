@@ -132,6 +132,15 @@ def test_options_that_a_script_overrode_are_not_silently_lost(flowkit):
     assert "Output: 1" in flowkit.resume(failed, refusal.rpartition(" add ")[2]).stdout
 
 
+def test_a_replay_names_the_overridden_options_that_it_goes_without(flowkit):
+    flowkit.write("job.py", CAREFUL.replace(", save=False", ""))
+    failed = python("job.py", cwd=flowkit.folder, status=1)
+    flowkit.mend()
+    resumed = flowkit.resume(failed)
+    assert "job.py:20 overrides concurrency on a copy of job" in resumed.stderr
+    assert "Output: 1" in resumed.stdout
+
+
 def test_a_run_that_the_command_line_began_is_resumed_whatever_its_script_overrides(flowkit):
     flowkit.write("job.py", CAREFUL)
     failed = flowkit("run", "job.py", status=1)
