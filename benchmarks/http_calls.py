@@ -17,7 +17,6 @@ from pathlib import Path
 import aiohttp
 from harness import alternate, duration, in_fresh_process, keep, peak_megabytes, row, versus
 from pydantic import BaseModel, TypeAdapter
-from pydantic_core import from_json
 
 from flowkit import Retry, dag, node
 from flowkit.http import Api, Cursor, download
@@ -101,13 +100,13 @@ def paged(url, pages, store=None):
     return len(dag(lambda: get, store=store).run().output)
 
 
-async def paged_by_hand(url, pages, parse=json.loads):
+async def paged_by_hand(url, pages):
     rows, params = [], {}
     async with aiohttp.ClientSession() as session:
         while True:
             async with session.get(f"{url}/pages/{pages}", params=params) as response:
                 response.raise_for_status()
-                body = parse(await response.read())
+                body = json.loads(await response.read())
             rows += body["rows"]
             if body["next"] is None:
                 return len(rows)
@@ -141,7 +140,6 @@ def compare_pages(url, folder):
             {
                 "in memory": lambda n=pages: paged(url, n),
                 "aiohttp": lambda n=pages: asyncio.run(paged_by_hand(url, n)),
-                "from_json": lambda n=pages: asyncio.run(paged_by_hand(url, n, from_json)),
                 "with a store": lambda n=pages: paged(url, n, Path(folder, str(next(_rounds)))),
             },
             expect=pages * ROWS_A_PAGE,
@@ -150,9 +148,7 @@ def compare_pages(url, folder):
         )
     few, many = times[1_000], times[10_000]
     ours, theirs = many["in memory"], many["aiohttp"]
-    versus("10,000 pages", ours, "aiohttp", theirs, per=10_000, unit="a page", goal=0.8)
-    work = "The same, when both parse with pydantic's `from_json`"
-    versus(work, ours, "aiohttp", many["from_json"], per=10_000, unit="a page")
+    versus("10,000 pages", ours, "aiohttp", theirs, per=10_000, unit="a page", goal=0.7)
     for where in ("in memory", "with a store"):
         growth = many[where] / few[where]
         beside = f"1,000 pages: {duration(few[where])}"
@@ -166,7 +162,7 @@ def compare_large_bodies(url):
             return parse(await response.read())
 
     as_models = TypeAdapter(list[Order]).validate_json
-    for what, model, parse in (("dicts", None, from_json), ("models", list[Order], as_models)):
+    for what, model, parse in (("dicts", None, json.loads), ("models", list[Order], as_models)):
         get = Api(url).get("/orders/0", model=model)
         contestants = {
             "flowkit": lambda get=get: len(keep(get.run().output)),
@@ -174,7 +170,7 @@ def compare_large_bodies(url):
         }
         times = alternate(contestants, expect=ORDERS, repeat=3)
         work = f"One body of {ORDERS:,} rows, as {what}"
-        versus(work, times["flowkit"], "aiohttp and pydantic", times["aiohttp"], unit="")
+        versus(work, times["flowkit"], "aiohttp", times["aiohttp"], unit="")
 
 
 async def second(first: dict) -> int:

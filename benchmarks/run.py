@@ -18,6 +18,7 @@ TOPICS = [
     "small",
     "mapping",
     "durable",
+    "durable_growth",
     "http_calls",
     "workflows",
     "executors",

@@ -11,7 +11,6 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from multidict import CIMultiDict
-from pydantic_core import from_json
 
 from flowkit.http.errors import ResponseError
 
@@ -48,12 +47,8 @@ class Response:
 
     def json(self) -> Any:
         """The body as JSON, whatever its content type says; `None` if it is empty."""
-        try:
-            return from_json(self.body)
-        except ValueError:
-            # The json module takes twice as long, but also reads a BOM and half an emoji.
-            if not self.body or self.body.isspace():
-                return None
+        if not self.body or self.body.isspace():
+            return None
         try:
             return json.loads(self.body)
         except json.JSONDecodeError as error:

@@ -2,14 +2,12 @@
 
 import json
 import math
-from contextlib import suppress
 from typing import Any
 
 # JSON is made and parsed whole, at several times the value's size. A pickle streams.
 _MOST_BYTES = 1 << 24
 _MOST_DEPTH = 100
 _MOST_BITS = 2000  # Python may refuse to read more digits.
-_BULK_BYTES = 1 << 16
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
@@ -24,15 +22,7 @@ def from_json(data: bytes) -> Any:
 
 def to_exact_json(value: Any) -> bytes | None:
     """`None` unless JSON gives back the same types, and no list or dict is in the value twice."""
-    size = _rough_size(value)
-    if size > _MOST_BYTES:
-        return None
-    if size > _BULK_BYTES:
-        import pydantic_core  # Several times as fast, but worth importing only for this much.
-
-        with suppress(pydantic_core.PydanticSerializationError):  # It takes no lone surrogate.
-            return pydantic_core.to_json(value)
-    return to_json(value)
+    return to_json(value) if _rough_size(value) <= _MOST_BYTES else None
 
 
 def _rough_size(value: Any) -> float:
