@@ -157,11 +157,11 @@ class Attempt:
         source = node.items.source if node and node.items else None
         return source.shared if source else None
 
-    def report(self, event: Callable[..., object], *args: Any) -> None:
-        self.driver.inbox.append((self, event, args))
+    def report(self, event: Callable[[Job, Any, float], object], outcome: Any) -> None:
+        self.driver.inbox.append((self, event, outcome))
 
     def failed(self, error: BaseException) -> None:
-        self.report(self.driver.scheduler.raised, self.job, error)
+        self.report(self.driver.scheduler.raised, error)
 
     def _call(self) -> None:
         current_attempt.set(self)

@@ -134,7 +134,7 @@ class ChildAttempt(Attempt):
             value = driver.keeper.keep(self.job.task, value)
         child.journal.result = ABSENT
         driver.post(driver.while_open, driver.scheduler.noted, status)
-        return self.report(driver.scheduler.returned, self.job, value)
+        return self.report(driver.scheduler.returned, value)
 
 
 def _followed(child: Pipeline, parent: Pipeline) -> Pipeline:

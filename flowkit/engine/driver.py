@@ -162,13 +162,13 @@ class Driver(Mailroom):
         try:
             while count:
                 count -= 1
-                attempt, event, args = self.inbox.popleft()
+                attempt, event, details = self.inbox.popleft()
                 if attempt is None:
-                    event(*args, now)
+                    event(*details, now)
                 elif not attempt.stopped:
                     self._retire(attempt)
                     attempt.view = None  # A cycle, which would keep a request's body in memory.
-                    event(*args, now)
+                    event(attempt.job, details, now)
                 elif self.stragglers:
                     self.stragglers.remove(attempt.job)
                 # Before the next news, which may come from an attempt that is now given up.

@@ -15,8 +15,8 @@ from typing import Any
 
 from flowkit.engine import threads
 
-News = tuple[Any, Callable[..., object], tuple[Any, ...]]
-"""The attempt that this ends, if any; and an event with its arguments, the time aside."""
+News = tuple[Any, Callable[..., object], Any]
+"""An attempt, the event that ends it, and its outcome; or `None`, an event, and its arguments."""
 
 
 class Mailroom(ABC):

@@ -18,23 +18,20 @@ def outcome_of(attempt: Attempt, value: Any) -> News:
     job, driver = attempt.job, attempt.driver
     task, scheduler = job.task, driver.scheduler
     if attempt.stopped:
-        return attempt, scheduler.returned, (job, None)
+        return attempt, scheduler.returned, None
     if attempt.timer:
         attempt.timer.cancel()  # The time that saving takes is not the node's.
     if type(value) is Page:
         checkpoint = None if value.last else driver.keeper.keep_always(value.checkpoint)
-        return (
-            attempt,
-            scheduler.paged,
-            (job, value, driver.keeper.keep(task, value.rows), checkpoint),
-        )
+        rows = driver.keeper.keep(task, value.rows)
+        return attempt, scheduler.paged, (value, rows, checkpoint)
     if task.poll and not task.poll.until(value):
-        return attempt, scheduler.unsatisfied, (job,)
+        return attempt, scheduler.unsatisfied, value
     if task.is_branch:
         value = driver.keeper.keep_always(_choice(scheduler.graph.whole, job.call.id, value))
     else:
         value = driver.keeper.keep(task, value)
-    return attempt, scheduler.returned, (job, value)
+    return attempt, scheduler.returned, value
 
 
 def _choice(graph: Graph, branch: str, choice: Any) -> str | list[str] | None:

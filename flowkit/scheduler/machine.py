@@ -79,8 +79,9 @@ class Scheduler(Flow):
         self._end(job, Ended(now, job.call.id, job.item, COMPLETED, value))
         self._spread(now)
 
-    def paged(self, job: Job, page: Page, rows: Any, checkpoint: Any, now: float) -> None:
-        """An attempt returned a page. `rows` and `checkpoint` are its parts as they are kept."""
+    def paged(self, job: Job, returned: tuple[Page, Any, Any], now: float) -> None:
+        """An attempt returned a page, which comes with its rows and checkpoint as they are kept."""
+        page, rows, checkpoint = returned
         self.journal.append(Paged(now, job.call.id, job.item, rows, len(page.rows), page.total))
         job.pages = job.pages or []
         job.pages.append(rows)
@@ -92,7 +93,7 @@ class Scheduler(Flow):
         job.attempt, job.delays = 0, None
         return self.ready.push(job)
 
-    def unsatisfied(self, job: Job, now: float) -> None:
+    def unsatisfied(self, job: Job, value: Any, now: float) -> None:
         """A poll returned a value that is not yet the one wanted."""
         assert job.task.poll is not None
         self._vacate(job)

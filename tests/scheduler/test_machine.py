@@ -74,7 +74,7 @@ def test_a_polls_last_wait_ends_at_its_deadline():
     scheduler = begun(gives("a", poll=Poll(every=10, timeout=25)))
     for now, wait in [(100, 10), (110, 10), (120, 5)]:
         [job] = start_all(scheduler, now)
-        scheduler.unsatisfied(job, now)
+        scheduler.unsatisfied(job, None, now)
         assert commands(scheduler) == [Wake(job, wait)]
         scheduler.woke(job, now + wait)
     assert (job.status, job.attempt, type(job.error.exception)) == ("failed", 1, NodeTimeout)

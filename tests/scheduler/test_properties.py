@@ -98,7 +98,7 @@ class Simulation:
         if act.outcome == "ok":
             return self.later(job, act.seconds, scheduler.returned, job, step.choice)
         if act.outcome == "unready":
-            return self.later(job, act.seconds, scheduler.unsatisfied, job)
+            return self.later(job, act.seconds, scheduler.unsatisfied, job, None)
         return self.later(job, act.seconds, scheduler.raised, job, ERRORS[act.outcome](act.wait))
 
     def child_ends(self, job, status, seconds):
