@@ -10,18 +10,22 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
+from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any
 
 from flowkit.engine import threads
 from flowkit.engine.host import Host
 from flowkit.model.context import Context
-from flowkit.model.events import event_of
+from flowkit.model.events import Event, event_of
 from flowkit.model.journal import Retrying
+from flowkit.model.task import is_async
 
 if TYPE_CHECKING:
     from flowkit.engine.driver import Driver
 
 Wrapper = Callable[[Context], AbstractContextManager[Any]]
+_Call = tuple[Callable[[Event], Any], Event]
+_BATCH = 256
 _log = logging.getLogger("flowkit")
 
 
@@ -40,6 +44,7 @@ class Listeners:
             for callback in self._callbacks
             if hasattr(callback, "around_attempt")
         )
+        self._async = {id(callback) for callback in self._callbacks if is_async(callback)}
         self._changed = threading.Condition()
         self._announced = self._delivered = 0
         self._busy = False
@@ -70,7 +75,7 @@ class Listeners:
             self._changed.wait_for(lambda: self._delivered == self._announced)
 
     def _deliver(self) -> None:
-        driver = self._driver
+        host = self._driver.host
         while True:
             with self._changed:
                 self._call_awaited()
@@ -80,15 +85,28 @@ class Listeners:
                     self._changed.notify_all()
                     return
                 self._busy = True
-            for entry in driver.journal.log[self._delivered : count]:
-                callbacks = self._callbacks
-                if type(entry) is Retrying:
-                    on_retry = driver.journal.graph.calls[entry.node].task.on_retry
-                    callbacks += (on_retry,) if on_retry else ()
-                if callbacks and (event := event_of(entry, driver.header)):
-                    for callback in callbacks:
-                        call_back(callback, event, driver.host)
+            for on_loop, calls in groupby(self._calls(count), self._is_async):
+                if not on_loop:
+                    for callback, event in calls:
+                        call_back(callback, event, host)
+                # Going to the loop and back takes far longer than most callbacks do.
+                while batch := list(islice(calls, _BATCH)):
+                    call_back(_await_each, batch, host)
             self._delivered = count
+
+    def _calls(self, count: int) -> Iterator[_Call]:
+        journal, header = self._driver.journal, self._driver.header
+        for entry in journal.log[self._delivered : count]:
+            callbacks = self._callbacks
+            if type(entry) is Retrying:
+                on_retry = journal.graph.calls[entry.node].task.on_retry
+                callbacks += (on_retry,) if on_retry else ()
+            if callbacks and (event := event_of(entry, header)):
+                for callback in callbacks:
+                    yield callback, event
+
+    def _is_async(self, call: _Call) -> bool:
+        return id(call[0]) in self._async
 
 
 def call_back(callback: Callable[[Any], object], argument: object, host: Host) -> bool:
@@ -98,9 +116,21 @@ def call_back(callback: Callable[[Any], object], argument: object, host: Host) -
         if result is not None and inspect.isawaitable(result):
             asyncio.run_coroutine_threadsafe(_await(result), host.loop()).result()
     except BaseException:
-        _log.exception("The callback %s raised", getattr(callback, "__name__", callback))
+        _log_failure(callback)
         return False
     return True
+
+
+def _log_failure(callback: object) -> None:
+    _log.exception("The callback %s raised", getattr(callback, "__name__", callback))
+
+
+async def _await_each(calls: list[_Call]) -> None:
+    for callback, event in calls:
+        try:
+            await _await(callback(event))
+        except (Exception, asyncio.CancelledError):
+            _log_failure(callback)
 
 
 async def _await(awaitable: Awaitable[object]) -> None:

@@ -267,3 +267,22 @@ def test_runs_past_max_active_runs_are_queued_and_take_turns():
         dropped.cancel()
         assert (dropped.wait().status, starts(dropped)) == ("cancelled", [])
     assert first.wait().ended_at <= last.wait().started_at
+
+
+@pytest.mark.parametrize("error", [ValueError, SystemExit, asyncio.CancelledError])
+@pytest.mark.parametrize("beside", [(), (lambda event: None,)])
+async def test_an_async_listener_hears_every_event_in_order_whatever_it_raises(
+    error, beside, caplog
+):
+    heard = []
+
+    async def listen(event):
+        await asyncio.sleep(0)
+        heard.append(event)
+        if len(heard) == 3:
+            raise error
+
+    flow = dag(lambda: node(lambda x: x).expand(x=range(300)), id="d", on_event=[listen, *beside])
+    run = await flow.arun()
+    assert heard == run.events
+    assert [record.message for record in caplog.records] == ["The callback listen raised"]
