@@ -1,6 +1,7 @@
 """Every feature at two sizes, ten times apart: its cost, and how time and memory grow."""
 
 import asyncio
+import gc
 import sys
 import tempfile
 import tracemalloc
@@ -139,6 +140,7 @@ def cases(store):
     yield "Items that are polled", 10_000, run(mapped(same, poll=Poll(lambda x: x >= 0)))
     yield "Items that retry once", 2000, run(mapped(second_time))
     yield "Items with a listener", 10_000, run(mapped(same), on_event=lambda event: None)
+    yield "Items with an async listener", 10_000, run(mapped(same), on_event=same_async.function)
     yield "Items, durable", 2000, run(mapped(same), store=store)
     yield "Nodes in a chain, durable", 1000, run(chained, store=store)
     yield "Child DAGs", 500, run(lambda n: child.expand(x=range(n)))
@@ -163,6 +165,15 @@ def peak_bytes(work):
     return peak
 
 
+def time_without_full_collections(small, large):
+    """Python begins those only once a run has kept some 70,000 objects, as the larger ones do."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 10**9)
+    times = alternate({"small": small, "large": large}, expect=True, repeat=3, warm_up=False)
+    gc.set_threshold(*thresholds)
+    return times["large"] / times["small"]
+
+
 def main(only):
     with tempfile.TemporaryDirectory() as store:
         for title, size, prepare in cases(store):
@@ -173,10 +184,13 @@ def main(only):
                 {"small": small, "large": large}, expect=True, repeat=3, warm_up=False
             )
             time, memory = times["large"] / times["small"], peak_bytes(large) / peak_bytes(small)
+            result = f"{time:.1f}x the time, {memory:.1f}x the memory"
+            if time > 13:
+                result += f"; {time_without_full_collections(small, large):.1f}x with no full gc"
             row(
                 f"{title}: {size:,}, then {10 * size:,}",
                 f"{duration(times['large'] / size / 10)} each",
-                result=f"{time:.1f}x the time, {memory:.1f}x the memory",
+                result=result,
                 goal="13x, 11x",
                 met=time <= 13 and memory <= 11,
             )

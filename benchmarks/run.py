@@ -16,6 +16,7 @@ TOOLS = ["ipykernel", "opentelemetry-sdk"]
 TOPICS = [
     "graphs",
     "small",
+    "breakdown",
     "mapping",
     "durable",
     "durable_growth",
