@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from dataclasses import dataclass
 
 import pytest
 
@@ -64,6 +65,44 @@ def test_objects_are_matched_by_their_state(work, place):
     work.mend()
     define(Order(3, []), Order(2, []), Order(1, [word, "".join(["ur", "gent"])])).replay(first)
     assert work.ran == ["m:3"]
+
+
+def test_items_that_differ_only_deep_within_sets_are_told_apart(work, place):
+    def define(*numbers):
+        items = list(numbers)
+        for _ in range(5):
+            items = [frozenset({item}) for item in items]
+        return dag(lambda: node(repr_of).expand(item=items), id="etl", store=place)
+
+    def repr_of(item):
+        return repr(item)
+
+    first = define(1, 2).run()
+    assert define(2, 1).replay(first).output == first.output[::-1]
+
+
+@dataclass(eq=False)
+class City:
+    name: str
+    roads: object = None
+
+
+@pytest.mark.parametrize("roads", [set, dict.fromkeys])
+def test_items_may_refer_to_each_other_through_sets_and_keys(roads):
+    visited = []
+
+    def define():
+        cities = [City(name) for name in "abcdef"]
+        for city in cities:
+            city.roads = roads(cities)
+        return dag(lambda: visit.expand(city=cities), id="etl")
+
+    @node(idempotent=False)
+    def visit(city):
+        visited.append(city.name)
+
+    define().replay(define().run())
+    assert sorted(visited) == list("abcdef")
 
 
 def test_an_unsafe_item_that_left_the_list_and_came_back_is_not_repeated(fetching, work):

@@ -1,5 +1,7 @@
 """Short digests of data, the same in every process and on every supported Python."""
 
+from __future__ import annotations
+
 import copyreg
 import dataclasses
 import re
@@ -10,6 +12,7 @@ from enum import Enum
 from fractions import Fraction
 from hashlib import blake2b
 from itertools import chain
+from operator import itemgetter
 from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
@@ -26,7 +29,7 @@ _TEXT = frozenset({str})
 _SEQUENCES = (list, tuple)
 _MAX_DEPTH = 100_000
 """Only an object that makes new parts without end is this deep."""
-_MAX_SETS = 2
+_MAX_LEVELS, _SHALLOW_LEVELS = 32, 2
 
 StandIn = Callable[[Any], Any]
 """Gives the data that stands for an object which is not plain data."""
@@ -53,7 +56,7 @@ def digest_and_code(value: Any) -> tuple[str, list[Any]]:
     return digest_with(value, stand_in), code
 
 
-def digest_with(value: Any, stand_in: StandIn, within_sets: int = 0) -> str:
+def digest_with(value: Any, stand_in: StandIn, within: _Unordered | None = None) -> str:
     words: list[str] = []
     stack: list[tuple[Any, Iterator[Any]]] = [(None, iter((value,)))]
     # The containers that are being spelled and, from the first cycle on, all that have been.
@@ -70,7 +73,7 @@ def digest_with(value: Any, stand_in: StandIn, within_sets: int = 0) -> str:
             elif id(part) in known:
                 write(f"again {known[id(part)][0]}")
                 cyclic = True
-            elif inner := _spell(part, write, stand_in, within_sets):
+            elif inner := _spell(part, write, stand_in, within):
                 known[id(part)] = len(known), part
                 stack.append((part, iter(inner)))
                 break
@@ -87,14 +90,16 @@ def hashed(data: str | bytes | bytearray) -> str:
 
 
 def _spell(
-    value: Any, write: Callable[[str], None], stand_in: StandIn, within_sets: int
+    value: Any, write: Callable[[str], None], stand_in: StandIn, within: _Unordered | None
 ) -> Iterable[Any]:
     """Writes what kind of value this is, and returns its parts."""
     kind = type(value)
     if isinstance(value, dict):
         write(f"dict {len(value)}")
-        order = None if _TEXT.issuperset(map(type, value)) else _key_digest
-        return _flattened(sorted(value.items(), key=order))
+        if _TEXT.issuperset(map(type, value)):
+            return _flattened(sorted(value.items()))
+        keyed = zip(_digests(value, within, opaque=True), value.items(), strict=True)
+        return _flattened([item for _, item in sorted(keyed, key=itemgetter(0))])
     if isinstance(value, _SEQUENCES):
         write(f"{'list' if isinstance(value, list) else 'tuple'} {len(value)}")
         return iter(value)
@@ -102,7 +107,8 @@ def _spell(
         write(f"ref {value.node}")
         return [value.path]
     if isinstance(value, set | frozenset):
-        write(f"set {_members(value, stand_in, within_sets)}")
+        opaque = not isinstance(getattr(stand_in, "__self__", None), States)
+        write(f"set {sorted(_digests(value, within, opaque=opaque))}")
     elif isinstance(value, bytes | bytearray):
         write(f"bytes {hashed(value)}")
     elif hasattr(kind, "get_secret_value"):
@@ -116,19 +122,44 @@ def _spell(
     return ()
 
 
-def _key_digest(item: tuple[Any, Any]) -> str:
-    return digest(item[0])
+class _TooDeep(Exception):
+    pass
 
 
-def _members(members: Collection[Any], stand_in: StandIn, within_sets: int) -> object:
-    """Each is digested alone, since they have no order. So a cycle through them is cut by depth."""
-    if within_sets == _MAX_SETS:
-        return len(members)
-    opaque = not isinstance(getattr(stand_in, "__self__", None), States)
-    return sorted(
-        digest_with(member, _name_of if opaque else States().of, within_sets + 1)
-        for member in members
-    )
+class _Unordered:
+    """Digests a set's members or a dict's keys, each alone since they have no order.
+
+    So only depth can end a cycle through them. The outermost then counts by its first levels,
+    as a whole walk for each member of a large cycle would take too long.
+    """
+
+    def __init__(self, *, shallow: bool = False) -> None:
+        self._shallow = shallow
+        self._depth = 0
+        self._known: dict[tuple[int, int, bool], tuple[list[str], Any]] = {}
+
+    def digests(self, members: Collection[Any], *, opaque: bool) -> list[str]:
+        if self._shallow and self._depth == _SHALLOW_LEVELS:
+            return [""] * len(members)
+        if self._depth == _MAX_LEVELS:
+            raise _TooDeep
+        if (key := (id(members), self._depth, opaque)) not in self._known:
+            self._depth += 1
+            try:
+                found = [digest_with(m, _name_of if opaque else States().of, self) for m in members]
+            finally:
+                self._depth -= 1
+            self._known[key] = found, members  # Keeping it keeps its id unique.
+        return self._known[key][0]
+
+
+def _digests(members: Collection[Any], within: _Unordered | None, *, opaque: bool) -> list[str]:
+    if within:
+        return within.digests(members, opaque=opaque)
+    try:
+        return _Unordered().digests(members, opaque=opaque)
+    except _TooDeep:
+        return _Unordered(shallow=True).digests(members, opaque=opaque)
 
 
 def _content(value: Any, stand_in: StandIn) -> Any:
