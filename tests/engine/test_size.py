@@ -1,6 +1,8 @@
 """Large graphs, and values that must leave memory."""
 
 import gc
+import subprocess
+import sys
 import weakref
 
 import pytest
@@ -70,6 +72,22 @@ def test_building_a_large_graph_leaves_the_collector_as_it_was():
     with pytest.raises(KeyError):
         broken.run()
     assert gc.isenabled()
+
+
+def test_a_process_forked_while_a_large_graph_is_built_has_its_collector():
+    program = """
+import gc, os
+from flowkit import DAG, node
+
+with DAG("large"):
+    for i in range(300):
+        node(abs)(i)
+    if not os.fork():
+        os._exit(gc.isenabled())
+    print(gc.isenabled(), os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True, timeout=120)
+    assert printed.split() == ["False", "1"]
 
 
 class Big:
