@@ -90,11 +90,7 @@ async def arun(make_order: Callable[[], Order], *, blocks: bool) -> Run:
             execution.begin(here=True)
             await _ended(execution, loop)
     except asyncio.CancelledError:
-        execution.driver.stop(RunStatus.CANCELLED)
-        try:
-            await _ended(execution, loop)
-        except asyncio.CancelledError:
-            execution.driver.cut_short()
+        await _cancel(execution, loop)
         raise
     return result(Run(execution.journal, execution))
 
@@ -135,6 +131,18 @@ def _breathe(future: asyncio.Future[None]) -> None:
 def _cancel_opened(opening: Future[Execution]) -> None:
     if not opening.cancelled() and opening.exception() is None:
         opening.result().driver.stop(RunStatus.CANCELLED)
+
+
+async def _cancel(execution: Execution, loop: asyncio.AbstractEventLoop) -> None:
+    """Cancels the run, and waits for its teardowns, and then briefly for its callbacks.
+
+    A second cancel ends only this wait, since anyio sends one on every turn of the loop.
+    """
+    execution.driver.stop(RunStatus.CANCELLED)
+    ended = _ended(execution, loop)
+    while not execution.driver.over:
+        await asyncio.wait([ended], timeout=_BREATH_SECONDS)
+    await asyncio.wait([ended], timeout=_INTERRUPT_SECONDS)
 
 
 def _interrupt(execution: Execution, host: OwnHost) -> None:

@@ -129,7 +129,10 @@ async def _await_each(calls: list[_Call]) -> None:
     for callback, event in calls:
         try:
             await _await(callback(event))
-        except (Exception, asyncio.CancelledError):
+        except (Exception, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                return  # The loop is shutting down, and would wait for the rest.
             _log_failure(callback)
 
 

@@ -295,3 +295,49 @@ def test_fail_fast_ignores_tolerated_failures():
     with DAG("d", fail_fast=True) as d:
         fails("f", continue_on_error=True) >> gives("after")
     assert d.run()["after"] == "after"
+
+
+async def test_teardowns_go_on_when_arun_is_cancelled_again_and_again():
+    working, released, torn_down = asyncio.Event(), asyncio.Event(), asyncio.Event()
+
+    @node
+    async def work():
+        working.set()
+        await asyncio.Event().wait()
+
+    @node
+    async def clean_up():
+        await released.wait()
+        torn_down.set()
+
+    ended = asyncio.Event()
+
+    async def listen(event):
+        if event.kind == "run-ended":
+            ended.set()
+
+    pipeline = dag(lambda: work() >> clean_up().as_teardown(), id="d", on_event=listen)
+    task = asyncio.create_task(pipeline.arun())
+    await working.wait()
+    while task.cancel():  # As anyio does.
+        await asyncio.sleep(0)
+    released.set()
+    await ended.wait()
+    assert torn_down.is_set()
+
+
+def test_a_hung_listener_holds_up_neither_a_cancelled_arun_nor_the_end_of_its_loop():
+    async def main():
+        hanging = asyncio.Event()
+
+        async def hang(event):
+            hanging.set()
+            await asyncio.Event().wait()
+
+        task = asyncio.create_task(dag(lambda: None, id="d", on_event=hang).arun())
+        await hanging.wait()
+        task.cancel()
+        await asyncio.wait([task], timeout=60)
+        return task.cancelled()
+
+    assert asyncio.run(main())
