@@ -201,9 +201,9 @@ class Attempt:
             args, kwargs = self.arguments()
             self.begin()
             awaitable = self.job.task.function(*args, **kwargs)
-        value = awaitable if type(awaitable) is AsyncGeneratorType else await awaitable
-        if type(value) is AsyncGeneratorType:
-            return [element async for element in value]
+        value: Any = awaitable if type(awaitable) is AsyncGeneratorType else await awaitable
+        while type(value) in _NEED_A_LOOP:  # Such as a call that the node forgot to await.
+            value = await value if type(value) is CoroutineType else [v async for v in value]
         return collected(value, self._is_stopped) if type(value) in LAZY else value
 
     def _cancel(self) -> None:

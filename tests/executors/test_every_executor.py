@@ -140,6 +140,17 @@ def test_an_async_function_behind_a_sync_decorator_is_awaited(executor):
     assert alone(functools.wraps(add)(lambda x: add(x)), executor, 1).value == 2
 
 
+def test_a_call_that_an_async_function_forgot_to_await_is_awaited(executor):
+    async def add(x):
+        return x + 1
+
+    async def forgets(x):
+        return add(x)
+
+    assert alone(lambda x: forgets(x), executor, 1).value == 2
+    assert node(forgets).run(1).output == 2
+
+
 def test_a_local_class_comes_back_as_itself_with_its_methods_untouched(executor):
     @dataclass
     class Point:

@@ -124,9 +124,10 @@ def _perform(order: Order, link: _Link, shelf: Shelf) -> Outcome:
         return _failure(error, link)
 
 
-async def _awaited(awaitable: Any) -> Any:
+async def _awaited(value: Any) -> Any:
     """Finishes what a sync decorator around an async function returned."""
-    value = awaitable if type(awaitable) is AsyncGeneratorType else await awaitable
+    while type(value) is CoroutineType:
+        value = await value
     return [element async for element in value] if type(value) is AsyncGeneratorType else value
 
 
