@@ -164,6 +164,7 @@ def test_an_odd_server_still_gives_all_rows(wire, style, answers, rows):
         (Cursor("c", "rows.-1.ID"), page([{"id": 1}]), "'id'"),
         (Cursor("c", "$.rows[-1].id"), page([{"id": 1}]), "'id'"),
         (Cursor("c", "/meta/after"), page(meta={"after": "a"}), "'after'"),
+        (Cursor("c", "token"), page(tags={"more": False}, meta={"hasMore": True}), "'hasMore'"),
         (NextLink("nextLink"), page(**{"@odata.nextLink": "/2"}), "'@odata.nextLink'"),
         (NextLink(), page(links={"next": "/2"}), "no Link header, yet .*'next'"),
         (NextLink("next"), reply({"rows": [1]}, Link="</2>; rel=next"), r"Use NextLink\(\)"),
@@ -187,8 +188,14 @@ def test_a_wrong_at_does_not_pass_for_the_last_page(wire, style, answer, words):
         (NextLink("paging.next"), {"paging": {"cursors": {"before": "a", "after": "b"}}}),
         (NextLink("links.next.href"), {"href": "/", "links": {"self": {"href": "/"}}}),
         (NextLink("@odata.nextLink"), {"@odata.deltaLink": "/delta"}),
+        (NextLink("next"), {"totals": {"net": 100}}),
+        (Cursor("c", "marker"), {"market": "US"}),
+        (Cursor("c", "resume_point"), {"resume_points": [{"id": 1}]}),
+        (Cursor("c", "next_cursor"), {"next_offset": 1, "meta": {"has_more": False}}),
+        (Cursor("c", "next_cursor"), {"next_page": -1}),
+        (NextLink(), {"_links": {"next": {"href": None}}}),
     ],
-    ids=range(9),
+    ids=range(15),
 )
 def test_an_only_page_may_lack_its_cursor(wire, style, fields):
     assert len(puller(wire(page(**fields)), style).run().output) == 1
