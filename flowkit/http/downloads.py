@@ -32,6 +32,7 @@ class DownloadAttempt(HttpAttempt):
             if target.is_dir() or str(to).endswith(("/", os.sep)):
                 raise InvalidRequest(f"to is a folder, {target}. Give the path of a file.")
             target.parent.mkdir(parents=True, exist_ok=True)
+            partial.unlink(missing_ok=True)  # It may be read-only, like the target.
             file = partial.open("wb")
 
         def write(piece: bytes) -> None:
