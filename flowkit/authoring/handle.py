@@ -9,6 +9,7 @@ from flowkit.model.arguments import Ref
 from flowkit.model.context import current_attempt
 from flowkit.model.errors import DefinitionError
 from flowkit.model.graph import Call
+from flowkit.model.sites import site_outside_libraries
 
 if TYPE_CHECKING:
     from flowkit.authoring.trace import Trace
@@ -41,7 +42,8 @@ def _no_value(handle: Handle[Any], consequence: str) -> str:
 
 def _refusal(action: str, advice: str) -> Any:
     def refuse(self: Handle[Any], *args: object, **kwargs: object) -> NoReturn:
-        raise DefinitionError(_no_value(self, f"cannot be {action}. {advice}"))
+        problem = _no_value(self, f"cannot be {action}. {advice}")
+        raise DefinitionError(problem, site=site_outside_libraries())
 
     return refuse
 
@@ -100,7 +102,8 @@ class Handle(Wirable, Generic[R_co], _Anything):  # type: ignore[misc]
             if name.startswith("_"):
                 raise AttributeError(name)
             advice = f'Pick with ["{name}"], or pass it to a node and read that there'
-            raise _AttributeMistake(_no_value(self, f"has no .{name}. {advice}"))
+            problem = _no_value(self, f"has no .{name}. {advice}")
+            raise _AttributeMistake(problem, site=site_outside_libraries())
 
 
 _BINARY = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")

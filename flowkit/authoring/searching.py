@@ -7,7 +7,7 @@ from flowkit.model.arguments import elements
 from flowkit.model.values import LAZY
 
 CONTAINERS = (list, tuple, dict)
-_SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
+SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
 _LARGE = 32
 
 
@@ -29,7 +29,7 @@ class Search:
             if len(current) > _LARGE:
                 large.append(current)
             values = elements(current)
-            if _SCALARS.issuperset(map(type, values)):
+            if SCALARS.issuperset(map(type, values)):
                 continue
             for value in values:
                 if isinstance(value, wanted) or type(value) in also:

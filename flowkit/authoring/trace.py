@@ -6,13 +6,14 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import Token
+from dataclasses import is_dataclass
 from typing import Any
 
 import networkx as nx
 
 from flowkit.authoring.feeding import feed
 from flowkit.authoring.handle import Handle
-from flowkit.authoring.searching import CONTAINERS, Search
+from flowkit.authoring.searching import CONTAINERS, SCALARS, Search
 from flowkit.authoring.wiring import Group, Wirable, current_trace, ends
 from flowkit.model import collector
 from flowkit.model.arguments import Nested, Ref, rebuilt
@@ -44,6 +45,8 @@ class Trace:
         self._users_code: object = None
         self._token: Token[Trace | None] | None = None
         self._search = Search()
+        self._records: dict[int, Any] = {}
+        """The dataclasses and models among the arguments, which are searched only once."""
 
     @classmethod
     def of(cls, dag_id: str, body: Callable[..., Any], params: Mapping[str, Any]) -> Graph:
@@ -170,11 +173,30 @@ class Trace:
             ref = value._ref
             upstream.append(ref.node)
             return Ref(ref.node, self._within(ref.path, upstream)) if ref.path else ref
+        if type(value) in SCALARS:
+            return value
         if type(value) in LAZY:
             value = list(value)  # Run later, it would call its nodes as plain functions.
-        if isinstance(value, CONTAINERS) and self._search.finds(value, Handle):
+        if not isinstance(value, CONTAINERS):
+            self._check_fields(value)
+        elif self._search.finds(value, Handle):
             return Nested(self._within(value, upstream))
         return value
+
+    def _check_fields(self, value: Any) -> None:
+        """Of a dataclass or a model only: another object may be the one that builds the DAG."""
+        kind = type(value)
+        is_record = is_dataclass(kind) or hasattr(kind, "__pydantic_fields_set__")
+        if is_record and id(value) not in self._records:
+            self._records[id(value)] = value
+            if self._hides_handles(value):
+                self._problems.append(
+                    f"A {kind.__name__} holds handles, which get their values only inside a list, "
+                    f"tuple or dict. Use one, or make it in a node. {user_site()}"
+                )
+
+    def _hides_handles(self, value: object) -> bool:
+        return self._search.finds([object.__getstate__(value)], Handle, also=())
 
     def _within(self, container: Any, upstream: list[str]) -> Any:
         return rebuilt(container, lambda element: self.template(element, upstream))
@@ -258,9 +280,10 @@ class Trace:
         if isinstance(value, Wirable):
             handles = ends(value, last=True)
             return list(handles) if isinstance(value, Group) else handles[0]
-        if value is not None and self._search.finds([object.__getstate__(value)], Handle, also=()):
+        if value is not None and self._hides_handles(value):
             self._problems.append(
                 f"{self.dag_id} returns a {type(value).__name__} that holds handles, which get "
                 "their values only inside a list, tuple or dict. Return one, or make it in a node."
             )
+            return None
         return value

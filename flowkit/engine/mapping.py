@@ -49,7 +49,9 @@ def as_items(source: Any) -> Sequence[Any]:
     if hasattr(source, "columns"):
         raise TypeError(f'a {kind}; give a column, or its rows with .to_dict("records")')
     if isinstance(source, str | bytes | bytearray):
-        raise TypeError(f"a {kind}; put it in a list, or split it")
+        raise TypeError(
+            f"a {kind}; put it in a list or split it, or give it to every item with .partial(...)"
+        )
     if isinstance(source, Mapping):
         raise TypeError(f"a {kind}; give a list of its keys, values or items")
     if isinstance(source, Set) and not isinstance(source, MappingView):

@@ -107,7 +107,7 @@ class DagOptions(TypedDict, total=False):
     """False turns live progress off."""
     targets: Annotated[str | Sequence[str] | None, optional(several(_text))]
     """Run only these nodes and their ancestors."""
-    schedule: Annotated[str | None, optional(_text)]
+    schedule: Annotated[str | None, optional(instance_of(str, 'a cron expression, like "@hourly"'))]
     """A cron expression: short for `triggers=[Cron(...)]`."""
     triggers: Annotated[
         Trigger | Sequence[Trigger] | None,

@@ -30,6 +30,16 @@ def user_site() -> str:
     return site_at(frame.f_code, frame.f_lasti)
 
 
+def site_outside_libraries() -> str:
+    """Like `user_site`, but also passes over a library, such as pandas, that the user called."""
+    frame = user_frame(sys._getframe(1))
+    while "-packages" + os.sep in frame.f_code.co_filename:
+        if not frame.f_back or is_ours(frame.f_back.f_code.co_filename):
+            break
+        frame = frame.f_back
+    return site_at(frame.f_code, frame.f_lasti)
+
+
 def site_at(code: CodeType, offset: int) -> str:
     line = next((n for start, end, n in code.co_lines() if start <= offset < end), None)
     return f"{os.path.basename(code.co_filename)}:{line or code.co_firstlineno}"

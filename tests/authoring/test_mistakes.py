@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from dataclasses import make_dataclass
 from datetime import timedelta
 
 import pytest
@@ -215,3 +216,17 @@ def test_a_long_cycle_and_many_problems_are_reported_briefly():
 def test_a_handle_hidden_in_another_object_says_where_handles_are_found():
     with pytest.raises(RunFailed, match="list, tuple or dict"):
         dag(lambda: node(lambda handles: sum(handles))(deque([a()])), id="d").run()
+
+
+@pytest.mark.parametrize("wrap", [lambda box: box, lambda box: [box, b()]])
+def test_a_dataclass_argument_that_holds_a_handle_is_refused(wrap):
+    box = make_dataclass("Box", ["content"])
+    with pytest.raises(DefinitionError, match=r"A Box holds handles.*test_mistakes\.py"):
+        dag(lambda: node(plain)(wrap(box([a()]))), id="d").graph()
+
+
+def test_a_handle_given_to_a_library_is_reported_at_the_users_line():
+    import pandas as pd
+
+    with pytest.raises(DefinitionError, match=r"test_mistakes\.py:\d+"):
+        dag(lambda: pd.DataFrame(a()), id="d").graph()
