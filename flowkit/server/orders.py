@@ -15,7 +15,7 @@ from flowkit.authoring.dag import DAG
 from flowkit.engine import launch, planning
 from flowkit.engine.execution import Order
 from flowkit.engine.fingerprints.code import Fingerprints
-from flowkit.model.errors import ParamError, ReplayError
+from flowkit.model.errors import ParamError, ReplayError, UnknownRun
 from flowkit.model.failure import ErrorRecord
 from flowkit.model.graph import Graph
 from flowkit.model.journal import Entry, Header, Journal, NodeInfo
@@ -89,10 +89,20 @@ def _planned_again(dag: DAG, database: Database, header: Header, context: Variab
     params = {name: value_of(kept) for name, kept in header.params.items()}
     header = replace(header, params=context.run(dag.rebind, params, {}))
     graph = launch.trace(dag, header, context)
-    plan = planning.plan(graph, _Stopped(database.journal(header.id)), Scope(Choices()), context)
+    scope = Scope(Choices(), _retries_tolerated(database, header))
+    plan = planning.plan(graph, _Stopped(database.journal(header.id)), scope, context)
     if plan.problems:
         raise ReplayError("The code has changed while it waited:", plan.problems)
     return Order(dag, header, graph, context, database, plan=plan)
+
+
+def _retries_tolerated(database: Database, replay: Header) -> bool:
+    """Its journal shows this for its own nodes, but not for those of its children."""
+    try:
+        before = database.journal(replay.replay_of or "").header()
+    except UnknownRun:  # It has been pruned.
+        return False
+    return before.status is RunStatus.COMPLETED_WITH_ERRORS
 
 
 class _Stopped(Journal):

@@ -47,6 +47,20 @@ def orders(order):
 
 serial = orders.override(id="serial", max_active_runs=1, on_failure=own)
 
+@node
+def fetch():
+    note("fetched", 1)
+    return "x" * 3_000_000
+
+@node(idempotent=False)
+def charge(rows):
+    note("charged", len(rows))
+    assert os.path.exists("mended")
+
+@dag(triggers=Webhook(None), max_active_runs=1)
+def billing(order):
+    return work(order) if order.get("hold") else charge(fetch())
+
 @dag(triggers=Webhook(None), on_failure=own)
 def failing():
     refuse()
@@ -148,6 +162,22 @@ def test_after_a_kill_queued_runs_start_and_the_one_in_flight_has_its_letter(lau
     assert Store(store).get(queued).wait(60).status == "completed"
     assert notes("own", 1) == [[flying, "crashed"]]
     assert notes("started") == [1, 2]
+
+
+def test_after_a_kill_a_waiting_replay_runs_once_with_its_decisions(launch, store, notes, tmp_path):
+    server = launch("billing")
+    failed = Store(store).get(send(server, "billing", id=1)).wait(60)
+    flying = send(server, "billing", id=2, hold=True)
+    notes("started", 1)
+    answer = api(server, "POST", f"/runs/{failed.id}/replay", {"rerun": ["charge"]})
+    replay = Store(store).get(answer.json["run_id"])
+    assert (failed.status, answer.status, replay.status) == ("failed", 202, "queued")
+    server.kill()
+    (tmp_path / "mended").touch()
+    launch("billing")
+    assert replay.wait(60).status == "completed"
+    assert (notes("fetched"), notes("charged")) == ([1], [3_000_000] * 2)
+    assert [run.id for run in Store(store).runs(status="crashed")] == [flying]
 
 
 @on_sqlite

@@ -110,6 +110,17 @@ def test_decisions_about_a_childs_nodes_are_not_dropped(shop, store):
 
 
 @on_sqlite
+def test_it_still_retries_a_childs_tolerated_failure(shop):
+    answers = [1, 0]
+    divide = node(lambda: 1 / answers.pop(), id="divide", continue_on_error=True)
+    child = dag(lambda: divide(), id="child")
+    parent = shop.define(lambda: child())
+    replay = left_waiting(parent)
+    with served(parent):
+        assert (replay.wait(60).status, replay.output) == ("completed", 1)
+
+
+@on_sqlite
 def test_it_can_be_cancelled_while_it_waits_and_starts_when_another_process_makes_room(shop, store):
     failed = shop.dag.start().wait(60)
     with served(shop.dag) as server:
