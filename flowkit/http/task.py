@@ -34,7 +34,10 @@ class HttpParameters(Parameters):
     def unbound(self, given: int, names: Collection[str]) -> list[str]:
         if not names:
             return super().unbound(given, names)
-        missing = super().unbound(given, [name for name in names if name not in FIXED.values()])
+        try:
+            missing = super().unbound(given, [name for name in names if name not in FIXED.values()])
+        except TypeError as problem:
+            raise TypeError(f"{problem}. Query values go in params={{...}}") from None
         has_body = "data" in names or "files" in names
         return [name for name in missing if not (name == "json" and has_body)]
 

@@ -83,6 +83,11 @@ def test_a_path_may_not_leave_the_base(path):
         api.get(path)
 
 
+def test_a_query_value_given_by_name_is_pointed_to_params():
+    with pytest.raises(DefinitionError, match=r"no parameter 'day'.* go in params="):
+        api.get("/orders").run(day="x")
+
+
 def test_the_default_id_comes_from_the_method_and_the_path():
     assert api.get("/orders/{day}?key=hush").id == "get_orders_day"
     assert (api.post().id, api.download("/a.csv").id) == ("post", "download_a_csv")
