@@ -19,6 +19,11 @@ class _Bare(nx.DiGraph):  # type: ignore[type-arg]
 
     node_attr_dict_factory: ClassVar[Any] = repeat({}).__next__
     edge_attr_dict_factory: ClassVar[Any] = node_attr_dict_factory
+    _succ: Mapping[str, Collection[str]]
+
+    def all_successors(self) -> Mapping[str, Collection[str]]:
+        """Not `succ`, which makes a view for each look-up."""
+        return self._succ
 
 
 class Layout:
@@ -27,7 +32,7 @@ class Layout:
         layers = list(nx.topological_generations(self.digraph))
         self.order: list[str] = list(chain.from_iterable(layers))
         self.width = max(map(len, layers), default=0)
-        self.successors: dict[str, Collection[str]] = dict(self.digraph.adjacency())
+        self.successors = self.digraph.all_successors()
         depth = {node: depth for depth, layer in enumerate(layers) for node in layer}
         self._deepest_first = sorted(upstreams, key=depth.__getitem__, reverse=True)
 
@@ -77,8 +82,8 @@ def cycles(upstreams: Upstreams) -> Iterator[list[str]]:
             yield [edges[0][0], *(edge[1] for edge in edges)]
 
 
-def _digraph(upstreams: Upstreams) -> nx.DiGraph[str]:
-    digraph: nx.DiGraph[str] = _Bare()
+def _digraph(upstreams: Upstreams) -> _Bare:
+    digraph = _Bare()
     digraph.add_nodes_from(upstreams)
     digraph.add_edges_from((up, node, _NO_DATA) for node, ups in upstreams.items() for up in ups)
     return digraph
