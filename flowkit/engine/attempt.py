@@ -16,6 +16,7 @@ from flowkit.engine.link import context_of
 from flowkit.engine.outcome import outcome_of
 from flowkit.model.context import Context, current_attempt
 from flowkit.model.errors import NodeTimeout
+from flowkit.model.failure import release_locals
 from flowkit.model.runner import Runner
 from flowkit.model.status import CANCELLED, RunStatus
 from flowkit.model.values import LAZY, collected
@@ -161,6 +162,7 @@ class Attempt:
         self.driver.inbox.append((self, event, outcome))
 
     def failed(self, error: BaseException) -> None:
+        release_locals(error)
         self.report(self.driver.scheduler.raised, error)
 
     def _call(self) -> None:

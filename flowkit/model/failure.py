@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from traceback import StackSummary, TracebackException, extract_tb
+import gc
+from itertools import islice
+from traceback import StackSummary, TracebackException, extract_tb, walk_tb
 from types import TracebackType
 from typing import Any
 
 from flowkit.model.sites import is_ours
 
 _MOST_STACKS = 256
+_MOST_FRAMES = 1000
+"""An error object that every item raises again has the frames of them all."""
 _stacks: dict[object, _Stack] = {}
 
 
@@ -64,6 +68,25 @@ class ErrorRecord:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ErrorRecord, (self.type, self.message, self.traceback)
+
+
+def release_locals(exception: BaseException) -> None:
+    """Empties the frames of an error that will be kept, and those of the errors behind it.
+
+    Else every failed attempt would keep its buffers, and a file that one left open would later be
+    flushed over what the next has written.
+    """
+    errors, seen = [exception], {id(exception)}
+    for error in errors:
+        for frame, _ in islice(walk_tb(error.__traceback__), _MOST_FRAMES):
+            # Only a finished frame is tracked. `clear_frames` would also end a waiting coroutine.
+            if gc.is_tracked(frame):
+                frame.clear()
+        members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+        for other in (error.__cause__, error.__context__, *members):
+            if other is not None and id(other) not in seen:
+                seen.add(id(other))
+                errors.append(other)
 
 
 def _format(exception: BaseException) -> str:

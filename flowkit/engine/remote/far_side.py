@@ -22,7 +22,7 @@ from flowkit.engine.remote import pickling
 from flowkit.engine.remote.pieces import Piece, Shelf, Slot
 from flowkit.model.context import Context, current_attempt, current_logical_time
 from flowkit.model.errors import NoRetry, RetryLater, Skip, WorkerError
-from flowkit.model.failure import ErrorRecord
+from flowkit.model.failure import ErrorRecord, release_locals
 from flowkit.model.policies import Retry
 from flowkit.model.values import ABSENT, LAZY, collected
 
@@ -132,6 +132,7 @@ async def _awaited(value: Any) -> Any:
 
 
 def _failure(error: BaseException, link: _Link) -> Outcome:
+    release_locals(error)
     record = ErrorRecord.of(error)
     plain: BaseException | None = None
     if isinstance(error, RetryLater):

@@ -1,0 +1,138 @@
+"""A run keeps a failed attempt's error, but nothing that the attempt was holding."""
+
+import asyncio
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from flowkit import Retry, RunFailed, context, dag, node
+from tests.support.runs import ended
+
+TWICE = Retry(2, delay=0)
+# The nodes here leave things open on purpose.
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+
+
+class Buffer:
+    pass
+
+
+@pytest.fixture(autouse=True)
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.fixture(params=["thread", "inline", "process", "pool"])
+def executor(request):
+    with ThreadPoolExecutor(1) as pool:
+        yield pool if request.param == "pool" else request.param
+
+
+def test_what_an_attempt_left_open_is_closed_before_the_next(tmp_path, executor):
+    @node(retry=TWICE, executor=executor)
+    def append():
+        file = open(tmp_path / "out", "a")  # noqa: SIM115
+        file.write(str(context().attempt))
+        if context().attempt == 1:
+            raise ConnectionError
+        file.close()
+
+    append.run()
+    assert (tmp_path / "out").read_text() == "12"
+
+
+def test_a_file_left_open_is_not_flushed_over_what_the_replay_wrote(tmp_path):
+    texts = ["whole", "half-written"]
+
+    @node
+    def export():
+        file = open(tmp_path / "out", "w")  # noqa: SIM115
+        file.write(texts.pop())
+        if texts:
+            raise OSError
+        file.close()
+
+    flow = dag(lambda: export, id="flow")
+    failed = ended(flow)
+    flow.replay(failed)
+    failed.nodes["export"].error.exception.__traceback__ = None
+    assert (tmp_path / "out").read_text() == "whole"
+
+
+def plainly(hold):
+    hold()
+
+
+def as_a_cause(hold):
+    try:
+        hold()
+    except OSError as error:
+        raise ValueError from error
+
+
+def in_a_group(hold):
+    try:
+        hold()
+    except OSError as error:
+        errors = [error]
+    raise ExceptionGroup("all", errors)
+
+
+@pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
+@pytest.mark.parametrize("raising", [plainly, as_a_cause, in_a_group])
+def test_failed_items_keep_their_tracebacks_but_not_their_locals(raising, is_async):
+    held = weakref.WeakSet()
+
+    def hold():
+        buffer = Buffer()
+        held.add(buffer)
+        raise OSError("lost")
+
+    def fetch(n):
+        raising(hold)
+
+    async def fetch_later(n):
+        await asyncio.sleep(0)
+        raising(hold)
+
+    step = node(fetch_later if is_async else fetch, id="fetch", retry=TWICE)
+    run = ended(dag(lambda: step.expand(n=range(3)), id="flow"))
+    errors = [attempt.error for item in run.nodes["fetch"].items for attempt in item.attempts]
+    assert len(errors) == 6
+    assert all('raise OSError("lost")' in error.traceback for error in errors)
+    assert all(error.exception.__traceback__ for error in errors)
+    assert not held
+
+
+async def test_a_task_that_handed_over_its_error_goes_on():
+    requests = asyncio.Queue()
+
+    async def serve():
+        try:
+            raise ConnectionError
+        except ConnectionError as error:
+            (await requests.get()).set_exception(error)
+        (await requests.get()).set_result("rows")
+
+    @node(retry=TWICE, timeout=10)
+    async def ask():
+        requests.put_nowait(answer := asyncio.get_running_loop().create_future())
+        return await answer
+
+    server = asyncio.create_task(serve())
+    assert (await ask.arun()).output == "rows"
+    await server
+
+
+def test_an_error_that_is_its_own_cause_is_recorded():
+    @node
+    def circular():
+        error = ValueError("again")
+        raise error from error
+
+    with pytest.raises(RunFailed, match="ValueError: again"):
+        circular.run()
