@@ -62,6 +62,8 @@ def dbos(work, url, *, is_async):
 @contextmanager
 def prefect(work, folder):
     os.environ.update(PREFECT_HOME=str(folder), PREFECT_LOGGING_LEVEL="ERROR")
+    # Its server logs tracebacks into the table as it is shut down.
+    os.environ.update(PREFECT_SERVER_LOGGING_LEVEL="CRITICAL")
     os.environ.pop("PREFECT_API_URL", None)
     from prefect import flow, task
     from prefect.testing.utilities import prefect_test_harness
