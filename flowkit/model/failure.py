@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from itertools import islice
 from traceback import StackSummary, TracebackException, extract_tb, walk_tb
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any
 
 from flowkit.model.sites import is_ours
@@ -79,14 +79,22 @@ def release_locals(exception: BaseException) -> None:
     errors, seen = [exception], {id(exception)}
     for error in errors:
         for frame, _ in islice(walk_tb(error.__traceback__), _MOST_FRAMES):
-            # Only a finished frame is tracked. `clear_frames` would also end a waiting coroutine.
-            if gc.is_tracked(frame):
-                frame.clear()
+            _empty(frame, seen)
         members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
         for other in (error.__cause__, error.__context__, *members):
             if other is not None and id(other) not in seen:
                 seen.add(id(other))
                 errors.append(other)
+
+
+def _empty(frame: FrameType | None, seen: set[int]) -> None:
+    """Empties a frame and the callers that it keeps, as far as they have finished."""
+    # Only a finished frame is tracked. `clear_frames` would also end a waiting coroutine.
+    while frame and gc.is_tracked(frame) and id(frame) not in seen:
+        seen.add(id(frame))
+        frame.clear()
+        frame.f_locals  # Empties the copy that `locals()` or pandas' `query` left, before 3.13.
+        frame = frame.f_back
 
 
 def _format(exception: BaseException) -> str:

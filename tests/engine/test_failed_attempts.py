@@ -5,10 +5,11 @@ import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import pandas
 import pytest
 
 from flowkit import Retry, RunFailed, context, dag, node
-from tests.support.runs import ended
+from tests.support.runs import ended, until
 
 TWICE = Retry(2, delay=0)
 # The nodes here leave things open on purpose.
@@ -80,6 +81,37 @@ def in_a_group(hold):
     except OSError as error:
         errors = [error]
     raise ExceptionGroup("all", errors)
+
+
+def test_locals_are_let_go_although_pandas_has_read_them():
+    held = weakref.WeakSet()
+
+    @node
+    def select():
+        held.add(buffer := Buffer())
+        pandas.DataFrame({"a": [1]}).query("a > 0")
+        raise OSError(type(buffer))
+
+    assert ended(select).nodes["select"].error.type == "OSError"
+    assert not held
+
+
+def test_an_error_that_is_raised_again_and_again_keeps_no_earlier_run():
+    held, breaker_open = weakref.WeakSet(), ConnectionError()
+
+    @node
+    def extract():
+        held.add(buffer := Buffer())
+        return buffer
+
+    @node
+    def load(buffer):
+        raise breaker_open
+
+    flow = dag(lambda: extract >> load, id="flow")
+    for _ in range(10):
+        ended(flow)
+    until(lambda: gc.collect() >= 0 and len(held) <= 2)
 
 
 @pytest.mark.parametrize("is_async", [False, True], ids=["sync", "async"])
