@@ -88,6 +88,8 @@ class Paged(NodeEntry):
 
 @dataclass(slots=True)
 class Checkpointed(NodeEntry):
+    """To spare memory, a live run drops the value at the next checkpoint, or on completion."""
+
     value: Any
 
 

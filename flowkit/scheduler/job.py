@@ -8,7 +8,7 @@ from typing import Any
 
 from flowkit.model.failure import ErrorRecord
 from flowkit.model.graph import Call
-from flowkit.model.journal import label
+from flowkit.model.journal import Checkpointed, label
 from flowkit.model.status import PENDING
 from flowkit.model.values import ABSENT
 from flowkit.scheduler.past import Past
@@ -32,6 +32,8 @@ class Job:
     rows = 0
     total_rows: int | None = None
     checkpoint: Any = ABSENT
+    saved: Checkpointed | None = None
+    """The entry of its latest checkpoint."""
     child: str | None = None
     log_lines = 0
     inputs: frozenset[str] | None = None

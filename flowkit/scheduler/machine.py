@@ -25,7 +25,7 @@ from flowkit.model.journal import (
 )
 from flowkit.model.policies import Retry
 from flowkit.model.status import CANCELLED, COMPLETED, FAILED, RUNNING, SKIPPED, RunStatus
-from flowkit.model.values import Gathered, Page
+from flowkit.model.values import ABSENT, Gathered, Page
 from flowkit.scheduler.flow import Flow
 from flowkit.scheduler.job import Job, Wake
 from flowkit.scheduler.past import Past
@@ -76,6 +76,8 @@ class Scheduler(Flow):
 
     def returned(self, job: Job, value: Any, now: float) -> None:
         self._vacate(job)
+        if job.saved:
+            job.checkpoint = job.saved.value = ABSENT
         self._end(job, Ended(now, job.call.id, job.item, COMPLETED, value))
         self._spread(now)
 
@@ -132,8 +134,10 @@ class Scheduler(Flow):
             self._spread(now)
 
     def checkpointed(self, job: Job, value: Any, now: float) -> None:
-        job.checkpoint = value
-        self.journal.append(Checkpointed(now, job.call.id, job.item, value))
+        if job.saved:
+            job.saved.value = ABSENT
+        job.checkpoint, job.saved = value, Checkpointed(now, job.call.id, job.item, value)
+        self.journal.append(job.saved)
 
     def spawned(self, job: Job, child: str, now: float) -> None:
         job.child = child

@@ -7,7 +7,7 @@ import weakref
 
 import pytest
 
-from flowkit import DAG, NoValue, Skip, branch, dag, node
+from flowkit import DAG, NoValue, Skip, branch, context, dag, node
 from tests.support.runs import ended, fails, gives, statuses, until
 
 LONG = 10_000
@@ -120,6 +120,25 @@ def test_an_unsaved_value_is_let_go_once_its_consumers_are_done(where, mapped):
     assert run.nodes["make"].status == "completed"
     with pytest.raises(NoValue, match="save=False"):
         run["make"]
+
+
+def test_only_the_latest_checkpoint_stays_in_memory_and_only_until_its_node_completes():
+    copies = weakref.WeakSet()
+
+    class Progress:
+        def __deepcopy__(self, memo):
+            copies.add(copy := Progress())
+            return copy
+
+    @node
+    def send():
+        for _ in range(50):
+            context().save_checkpoint(Progress())
+        until(lambda: len(copies) == 1)
+
+    run = send.run()
+    until(lambda: not copies)
+    assert run.ok
 
 
 def test_an_unsaved_value_is_still_the_output():
