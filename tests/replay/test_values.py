@@ -1,11 +1,12 @@
 """Values that are gone, and setups that were torn down."""
 
+import csv
 import threading
 from pathlib import Path
 
 import pytest
 
-from flowkit import dag, node
+from flowkit import ReplayError, dag, node
 from flowkit.http import Api
 from tests.support.replays import failed, questions
 from tests.support.wire import Wire, reply
@@ -115,6 +116,30 @@ def test_a_value_that_could_not_be_saved_is_asked_about_only_if_needed(work, sto
     failed(etl.replay, rerun=["lock"])
     work.mend()
     assert etl.replay()["last"] == ["last", False]
+
+
+@pytest.mark.parametrize("mapped", [False, True], ids=["node", "items"])
+def test_a_half_read_iterator_is_not_reused_unasked(mapped):
+    outages = [ConnectionError]
+
+    @node
+    def extract(text):
+        return csv.reader(text)
+
+    @node
+    def load(readers):
+        rows = []
+        for row in readers[0]:
+            rows += row
+            if outages:
+                raise outages.pop()
+        return rows
+
+    flow = dag(lambda: load(extract.expand(text=["abc"]) if mapped else [extract("abc")]), id="d")
+    first = failed(flow.run)
+    with pytest.raises(ReplayError, match="is an iterator, which may have been partly read"):
+        flow.replay(first)
+    assert flow.replay(first, rerun=["extract"]).output == ["a", "b", "c"]
 
 
 def test_a_damaged_value_is_asked_about(work, sqlite_store):

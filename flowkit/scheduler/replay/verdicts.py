@@ -22,7 +22,7 @@ class Inspector(Protocol):
     """Answers the questions that take I/O or the user's code."""
 
     def fault(self, kept: Any) -> str | None:
-        """Why this value cannot be loaded, if it cannot."""
+        """Why this value cannot be had as it was made, if it cannot."""
 
     def is_intact(self, node: str, kept: Any) -> bool: ...
 
