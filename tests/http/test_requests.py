@@ -13,7 +13,7 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 import pytest
-from pydantic import BaseModel, Field, Secret, SecretBytes, SecretStr
+from pydantic import BaseModel, Field, Secret, SecretBytes, SecretStr, create_model
 
 from flowkit import dag, node
 from flowkit.http import Api, InvalidRequest
@@ -192,9 +192,10 @@ def test_a_json_body_may_hold_everyday_types(server, api):
     ids=["bytes", "any type", "set", "deque", "nested"],
 )
 def test_a_secret_in_a_json_body_is_never_sent_as_stars(server, api, value, sent):
-    api.post().run([value, Login(user="u", password="p", extra=value)])
-    bare, login = server.seen[0].json
-    assert bare == login["extra"] == sent
+    # Older pydantic can dump a deque only where one is declared.
+    holder = create_model("Holder", held=deque[SecretStr] if type(value) is deque else Any)
+    api.post().run([value, holder(held=value)])
+    assert server.seen[0].json == [sent, {"held": sent}]
 
 
 @pytest.mark.parametrize(
