@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 from itertools import islice
+from sys import getrefcount
 from traceback import StackSummary, TracebackException, extract_tb, walk_tb
 from types import FrameType, TracebackType
 from typing import Any
@@ -13,6 +14,8 @@ from flowkit.model.sites import is_ours
 _MOST_STACKS = 256
 _MOST_FRAMES = 1000
 """An error object that every item raises again has the frames of them all."""
+_OUR_REFERENCES = 4
+"""The frame's, the list's, a variable's and `getrefcount`'s. With more, the dict is in use."""
 _stacks: dict[object, _Stack] = {}
 
 
@@ -93,7 +96,10 @@ def _empty(frame: FrameType | None, seen: set[int]) -> None:
     while frame and gc.is_tracked(frame) and id(frame) not in seen:
         seen.add(id(frame))
         frame.clear()
-        frame.f_locals  # Empties the copy that `locals()` or pandas' `query` left, before 3.13.
+        # `locals()` or pandas' `query` may have left a copy of the variables on the frame.
+        for part in gc.get_referents(frame):
+            if type(part) is dict and getrefcount(part) <= _OUR_REFERENCES:
+                part.clear()
         frame = frame.f_back
 
 

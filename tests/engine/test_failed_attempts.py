@@ -96,6 +96,25 @@ def test_locals_are_let_go_although_pandas_has_read_them():
     assert not held
 
 
+def test_locals_that_the_user_has_kept_are_left_alone():
+    @node
+    def check(day):
+        raise ValueError(locals())
+
+    assert ended(check, "monday").nodes["check"].error.message == "{'day': 'monday'}"
+
+
+def test_a_module_that_failed_to_load_keeps_its_names():
+    leaked = []
+
+    @node
+    def load():
+        exec("N = 1\nleaked.append(lambda: N)\nraise OSError", {"leaked": leaked})
+
+    assert ended(load).nodes["load"].error.type == "OSError"
+    assert leaked[0]() == 1
+
+
 def test_an_error_that_is_raised_again_and_again_keeps_no_earlier_run():
     held, breaker_open = weakref.WeakSet(), ConnectionError()
 
