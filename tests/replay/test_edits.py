@@ -128,6 +128,30 @@ NOTICED = {
         class Line(pydantic.BaseModel): n: int = pydantic.Field(1, gt=«0|-1»)
         @node
         def work(): return Line()""",
+    "model's configuration": """
+        class Line(pydantic.BaseModel):
+            model_config = {"str_to_upper": «True|False»}
+        @node
+        def work(): return Line()""",
+    "model's alias": """
+        class Line(pydantic.BaseModel): n: int = pydantic.Field(1, serialization_alias="«a|b»")
+        @node
+        def work(): return Line()""",
+    "validator's field": """
+        class Line(pydantic.BaseModel):
+            a: int = 1
+            b: int = 1
+            @pydantic.field_validator("«a|b»")
+            def cents(cls, value): return 100 * value
+        @node
+        def work(): return Line()""",
+    "overload": """
+        @functools.singledispatch
+        def size(value): return 0
+        @size.register
+        def _(value: list): return «1|2» + sum(map(size, value))
+        @node
+        def work(): return size([])""",
 }
 
 IGNORED = {

@@ -18,6 +18,7 @@ from types import (
     CellType,
     CodeType,
     FunctionType,
+    MappingProxyType,
     MemberDescriptorType,
     MethodType,
     ModuleType,
@@ -32,7 +33,10 @@ from flowkit.model.task import Task
 
 _METHODS = (FunctionType, staticmethod, classmethod)
 _PARTIALS = (partial, partialmethod)
-_FIELD_OPTIONS = ("annotation", "default", "default_factory", "validation_alias")
+_FIELD_OPTIONS = (
+    "annotation", "default", "default_factory", "validation_alias", "serialization_alias", "exclude"
+)  # fmt: skip
+_HOOKS = ("field_validators", "field_serializers", "model_validators", "model_serializers")
 _MAKERS = ("__init__", "__post_init__")
 _LONG, _DEEP = 32, 8
 _FIXED, _HEAP = 1 << 8, 1 << 9  # Py_TPFLAGS_IMMUTABLETYPE and Py_TPFLAGS_HEAPTYPE.
@@ -160,7 +164,17 @@ class Snapshot:
             ],
             [self.data(f.metadata) for f in fields.values() if isinstance(f.metadata, list)],
             [(name, self.constant(member.value)) for name, member in members.items()],
+            self._model_settings(own) if "__pydantic_decorators__" in own else (),
         ]
+
+    def _model_settings(self, own: Mapping[str, Any]) -> Any:
+        """A pydantic model's configuration, and to what each validator and serializer applies."""
+        hooks = {
+            name: (getattr(hook.info, "fields", None), hook.info.mode)
+            for kind in _HOOKS
+            for name, hook in getattr(own["__pydantic_decorators__"], kind).items()
+        }
+        return self.data(own.get("model_config")), hooks
 
     def _hint(self, hint: Any) -> Any:
         if (origin := get_origin(hint)) is None:
@@ -244,6 +258,8 @@ class Snapshot:
 
     def _wrapper(self, function: FunctionType) -> Any:
         """A library's function counts by name, unless it is a decorator's around the user's."""
+        if type(overloads := function.__dict__.get("registry")) is MappingProxyType:
+            return self.constant(tuple(overloads.items()))  # Of `singledispatch`.
         if wrapped := function.__dict__.get("__wrapped__"):
             return self.constant(wrapped)
         for cell in function.__closure__ or ():
