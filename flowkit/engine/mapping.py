@@ -5,11 +5,10 @@ from __future__ import annotations
 import copy
 import math
 import threading
-from collections import Counter
 from collections.abc import Iterable, Mapping, MappingView, Sequence, Set
 from typing import Any, overload
 
-from flowkit.engine.fingerprints.digest import digest
+from flowkit.engine.fingerprints.items import keys_of
 from flowkit.engine.inputs import Arguments, arguments
 from flowkit.model.arguments import Lookup, Nested, Ref, fill, refs_in
 from flowkit.model.errors import InputError
@@ -166,10 +165,6 @@ class ItemKeys(Sequence[str]):
     def all(self) -> list[str]:
         with self._lock:
             if expansion := self._expansion:
-                seen: Counter[str] = Counter()
-                for item in range(self._count):
-                    key = digest(expansion.own(item), opaque=False)
-                    self._keys.append(f"{key}.{seen[key]}" if key in seen else key)
-                    seen[key] += 1
+                self._keys = keys_of(map(expansion.own, range(self._count)))
                 self._expansion = None
         return self._keys

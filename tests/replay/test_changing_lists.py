@@ -3,6 +3,7 @@
 from itertools import count
 
 import pytest
+from pydantic import SecretStr
 
 from flowkit import ReplayError, dag, node
 from flowkit.http import Api
@@ -120,3 +121,43 @@ def test_a_replay_that_never_reached_a_new_list_does_not_pass_it_off_as_the_old(
     failed(etl.replay, params={"items": list("cd")})
     work.mend()
     assert etl.replay(reuse=["m"]).output == ["m:c", "m:d"]
+
+
+@pytest.mark.parametrize("hooks", ["nab", "b"], ids=["added", "removed"])
+def test_items_that_differ_only_in_a_secret_are_not_told_apart_by_guessing(hooks, work, place):
+    notify = node(lambda url: work.do(url.get_secret_value()), id="notify", idempotent=False)
+
+    @dag(store=place)
+    def etl(urls: list[SecretStr]):
+        return work.node("report")(notify.expand(url=urls))
+
+    work.breaks("report")
+    failed(etl.run, ["a", "b"])
+    work.mend()
+    assert questions(etl, params={"urls": list(hooks)}) == {"notify[new]": "rerun"}
+    assert etl.plan_replay(params={"urls": ["a2", "b2"]}).to_run == ["report"]
+    run = etl.replay(params={"urls": list(hooks)}, rerun=["notify[new]"])
+    assert run.output == ["report", list(hooks)]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda table: lambda: table,
+        lambda table: lambda name=table: name,
+        {"a": lambda: "a", "b": lambda: "b", "c": lambda: "c"}.get,
+    ],
+    ids=["closure", "default", "source"],
+)
+def test_items_that_are_lambdas_are_told_apart(job, work, place):
+    call = node(lambda job: work.do(job()), id="call")
+
+    @dag(store=place)
+    def etl(tables):
+        return work.node("report")(call.expand(job=[job(table) for table in tables]))
+
+    work.breaks("report")
+    failed(etl.run, "ab")
+    work.mend()
+    assert etl.replay(params={"tables": "ca"}).output == ["report", ["c", "a"]]
+    assert work.ran == ["c", "report"]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from types import FunctionType
 from typing import Any
 
-from flowkit.engine.fingerprints.digest import digest, digest_and_code, digest_with, hashed
+from flowkit.engine.fingerprints.digest import digest_and_code, digest_with, hashed
+from flowkit.engine.fingerprints.items import digest_of_sources
 from flowkit.engine.fingerprints.owners import file_of
 from flowkit.engine.fingerprints.snapshot import VARIABLE, Attributes, Snapshot
 from flowkit.engine.fingerprints.source import Text, nested, text_of, top_level
@@ -40,7 +41,7 @@ class Fingerprints:
             if callables:
                 passed[node] = [snapshot.data(value) for value in callables]
             if call.expand:
-                info.sources = digest(call.expand, opaque=False)
+                info.sources = digest_of_sources(call.expand)
         snapshot.complete()
         reader = _Reader(snapshot)
         code = {task: reader.digest(data, task.is_child) for task, data in self._code.items()}

@@ -107,12 +107,14 @@ def _spell(
         write(f"ref {value.node}")
         return [value.path]
     if isinstance(value, set | frozenset):
-        opaque = not isinstance(getattr(stand_in, "__self__", None), States)
+        opaque = _states_of(stand_in) is None
         write(f"set {sorted(_digests(value, within, opaque=opaque))}")
     elif isinstance(value, bytes | bytearray):
         write(f"bytes {hashed(value)}")
     elif hasattr(kind, "get_secret_value"):
         write("secret")
+        if states := _states_of(stand_in):
+            states.missed_some = True
     elif isinstance(value, Enum):
         write(f"{kind.__name__}.{value.name}")
     elif isinstance(value, (*SPELLED, tzinfo)):
@@ -120,6 +122,10 @@ def _spell(
     else:
         return [_content(value, stand_in)]
     return ()
+
+
+def _states_of(stand_in: StandIn) -> States | None:
+    return owner if isinstance(owner := getattr(stand_in, "__self__", None), States) else None
 
 
 class _TooDeep(Exception):
@@ -191,6 +197,9 @@ def _name_of(value: Any) -> str:
 class States:
     """Takes objects apart as pickle would. Its bytes will not do: equal objects differ in them."""
 
+    missed_some = False
+    """It has met a secret, or an object that cannot be taken apart."""
+
     def __init__(self) -> None:
         self._seen: dict[int, tuple[int, Any]] = {}
 
@@ -210,6 +219,7 @@ class States:
             reducer = copyreg.dispatch_table.get(type(value))
             reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception:
+            self.missed_some = True
             return _name_of(value)
         if isinstance(reduced, str):
             return reduced

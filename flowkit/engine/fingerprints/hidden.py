@@ -45,11 +45,13 @@ class _Hidden:
         """With its state, and as a fingerprint sees an argument."""
         # Many nodes may share one large value. Keeping it keeps its id unique.
         if id(value) not in self._known:
-            self._known[id(value)] = digest_with(value, _Closures().of), digest(value), value
+            self._known[id(value)] = digest_with(value, Closures().of), digest(value), value
         return self._known[id(value)][:2]
 
 
-class _Closures(States):
+class Closures(States):
+    """Takes functions apart too, into the variables that they have captured."""
+
     def of(self, value: Any) -> Any:
         if type(value) is FunctionType and (captured := list(_captured(value))):
             return self.met_before(value) or captured

@@ -37,7 +37,7 @@ class Newcomers:
             return None
         why = (
             f"may repeat unsafe work: the list has gained {new:,} and lost {gone:,} that had "
-            "acted, as it would if its items held now() or random ids"
+            "acted, as it would if its items held now() or random ids, or differed only in a secret"
         )
         if not in_place:
             return Problem(self.name, why, (RERUN,))
