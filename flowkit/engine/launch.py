@@ -24,7 +24,7 @@ from flowkit.model.graph import Graph
 from flowkit.model.journal import Header, Journal
 from flowkit.model.pipeline import Pipeline
 from flowkit.model.status import RunStatus
-from flowkit.model.values import ABSENT, value_of
+from flowkit.model.values import ABSENT, may_be_spent, value_of
 from flowkit.scheduler.replay.choices import Choices, Scope
 
 if TYPE_CHECKING:
@@ -147,9 +147,12 @@ def _replay_params(pipeline: Pipeline, old: Header, given: Mapping[str, Any]) ->
     known: dict[str, Any] = {}
     lost = []
     for name, kept in old.params.items():
+        if name in given:
+            continue
+        if may_be_spent(kept):
+            lost.append(f"params={{{name!r}: ...}} (it is an iterator, and may be partly read)")
         try:
-            if name not in given:
-                known[name] = value_of(kept)
+            known[name] = value_of(kept)
         except FlowkitError as error:
             lost.append(f"params={{{name!r}: ...}} ({error})")
     if lost:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextvars import Context as Variables
 from typing import Any
 
@@ -20,7 +20,7 @@ from flowkit.model.graph import Graph
 from flowkit.model.journal import Journal
 from flowkit.model.pipeline import ChildTask
 from flowkit.model.record import RunRecord
-from flowkit.model.values import ABSENT, Gathered, Held, value_of
+from flowkit.model.values import ABSENT, Held, may_be_spent, value_of
 from flowkit.scheduler.replay.cases import is_guarded
 from flowkit.scheduler.replay.choices import Scope
 from flowkit.scheduler.replay.history import History
@@ -67,12 +67,6 @@ def _has_acted_unsafely(journal: Journal) -> bool:
     return False
 
 
-def _is_iterator(kept: Any) -> bool:
-    """Only a run with no store keeps the very object that its nodes were given."""
-    parts = kept.parts if type(kept) is Gathered else (kept,)
-    return any(isinstance(part, Iterator) for part in parts)
-
-
 class _Inspector:
     """For one graph. Where a child's graph cannot be traced yet, its old shape stands in."""
 
@@ -104,8 +98,6 @@ class _Inspector:
         return plan_replay(shape, output, before, scope, self, graph.whole.calls)
 
     def fault(self, kept: Any) -> str | None:
-        if _is_iterator(kept):
-            return "it is an iterator, which may have been partly read"
         if not isinstance(kept, Held):
             return None
         if kept not in self._faults:
@@ -116,6 +108,9 @@ class _Inspector:
                 text = str(error).rstrip(".")
                 self._faults[kept] = text[:1].lower() + text[1:]
         return self._faults[kept]
+
+    def may_be_spent(self, kept: Any) -> bool:
+        return may_be_spent(kept)
 
     def is_intact(self, node: str, kept: Any) -> bool:
         try:

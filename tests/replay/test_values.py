@@ -1,6 +1,7 @@
 """Values that are gone, and setups that were torn down."""
 
 import csv
+import io
 import threading
 from pathlib import Path
 
@@ -118,28 +119,61 @@ def test_a_value_that_could_not_be_saved_is_asked_about_only_if_needed(work, sto
     assert etl.replay()["last"] == ["last", False]
 
 
-@pytest.mark.parametrize("mapped", [False, True], ids=["node", "items"])
-def test_a_half_read_iterator_is_not_reused_unasked(mapped):
-    outages = [ConnectionError]
+@node
+def reader(text):
+    return csv.reader(text)
 
-    @node
-    def extract(text):
-        return csv.reader(text)
 
-    @node
-    def load(readers):
-        rows = []
-        for row in readers[0]:
-            rows += row
-            if outages:
-                raise outages.pop()
-        return rows
+@dag
+def reading_child():
+    return reader("abc")
 
-    flow = dag(lambda: load(extract.expand(text=["abc"]) if mapped else [extract("abc")]), id="d")
+
+@pytest.fixture
+def load(work):
+    def read(rows):
+        return [work.do(row[0]) for row in rows]
+
+    work.breaks("b")
+    return node(read, id="load")
+
+
+@pytest.mark.parametrize(
+    ("rows", "name"),
+    [
+        (lambda: reader("abc"), "reader"),
+        (lambda: reader.expand(text=["abc"])[0], "reader"),
+        (lambda: node(lambda: {"rows": iter("abc")}, id="reader")()["rows"], "reader"),
+        (lambda: node(lambda: ("x", io.StringIO("a\nb\nc")), id="reader")()[1], "reader"),
+        (reading_child, "reading_child/reader"),
+    ],
+    ids=["node", "item", "in a dict", "file in a tuple", "child"],
+)
+def test_a_half_read_iterator_is_not_reused_unasked(rows, name, load, work):
+    flow = dag(lambda: load(rows()), id="flow")
     first = failed(flow.run)
-    with pytest.raises(ReplayError, match="is an iterator, which may have been partly read"):
+    work.mend()
+    assert list(questions(flow, first).values()) == ["rerun or reuse"]
+    assert flow.plan_replay(first, reuse=[name]).problems == []
+    assert flow.replay(first, rerun=[name]).output == ["a", "b", "c"]
+
+
+def test_a_half_read_parameter_must_be_given_again(load, work):
+    flow = dag(lambda rows: load(rows), id="flow")
+    first = failed(flow.run, csv.reader("abc"))
+    work.mend()
+    with pytest.raises(ReplayError, match=r"needs params=\{'rows'.*is an iterator"):
         flow.replay(first)
-    assert flow.replay(first, rerun=["extract"]).output == ["a", "b", "c"]
+    assert flow.replay(first, params={"rows": csv.reader("abc")}).output == ["a", "b", "c"]
+
+
+def test_a_buffer_at_its_start_is_reused(work):
+    upload = node(lambda buffer: work.do("upload") and buffer.read(), id="upload")
+    flow = dag(lambda: upload(node(lambda: io.BytesIO(b"pdf"), id="render")()), id="flow")
+    work.breaks("upload")
+    first = failed(flow.run)
+    work.mend()
+    assert flow.replay(first).output == b"pdf"
 
 
 def test_a_damaged_value_is_asked_about(work, sqlite_store):

@@ -22,7 +22,10 @@ class Inspector(Protocol):
     """Answers the questions that take I/O or the user's code."""
 
     def fault(self, kept: Any) -> str | None:
-        """Why this value cannot be had as it was made, if it cannot."""
+        """Why this value cannot be loaded, if it cannot."""
+
+    def may_be_spent(self, kept: Any) -> bool:
+        """Whether it is an iterator that a node may have partly read."""
 
     def is_intact(self, node: str, kept: Any) -> bool: ...
 
@@ -148,6 +151,9 @@ class Judge:
         if case.needed and (fault := self._inspector.fault(past.value)):
             problem = Problem(name, f"has a value that is needed, but {fault}", (RERUN,))
             return Verdict.reusing(past, [problem])
+        if case.needed and choice != REUSE and self._inspector.may_be_spent(past.value):
+            text = "has a value that is needed, but it is an iterator and may have been partly read"
+            return Verdict.reusing(past, [Problem(name, text, (RERUN, REUSE))])
         wanted = (case.needed or case.followed) and choice != REUSE
         if wanted and not self._inspector.is_intact(case.info.id, past.value):
             return _refresh(name, case, "what it made is gone")
@@ -192,9 +198,7 @@ class Judge:
         done = past.status is COMPLETED
         stale = choice != REUSE and bool(choice == RERUN or case.stale or past.stale)
         differs = stale or not (done or past.refresh)
-        lost = past.refresh or (
-            case.needed and not differs and self._inspector.fault(past.value) is not None
-        )
+        lost = past.refresh or (case.needed and not differs and self._is_lost(past.value))
         scope = replace(
             self._scope,
             prefix=f"{name}/",
@@ -218,6 +222,9 @@ class Judge:
             problems = [_repeat(name, why), *problems]
         resumed = Past(child=past.child, stale=stale, scope=scope)
         return Verdict.running(resumed, why, differs, problems, plan.steps)
+
+    def _is_lost(self, kept: Any) -> bool:
+        return self._inspector.fault(kept) is not None or self._inspector.may_be_spent(kept)
 
 
 def _risk(name: str, case: Case, past: Past, resumed: Past, why: str) -> Problem | None:
