@@ -29,10 +29,20 @@ _WIDEST_BAR = 24
 _KEEPER = """
 trap '' HUP INT QUIT TERM TTOU
 trap 'printf %s "$0"; waiting=1' TSTP
+echo >&2
 waiting=1
 while [ "$waiting" ]; do waiting=; read -r _; done
 printf %s "$0"
 """
+
+
+def _start_keeper(stream: TextIO) -> subprocess.Popen[bytes]:
+    """Returns once it has set its traps. Before that, Ctrl-Z would stop it too."""
+    command = ["/bin/sh", "-c", _KEEPER, _RELEASE]
+    keeper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=stream, stderr=subprocess.PIPE)
+    assert keeper.stderr is not None
+    keeper.stderr.read(1)
+    return keeper
 
 
 class Footer:
@@ -50,8 +60,7 @@ class Footer:
         if not height or self._console.legacy_windows or self._in_background():
             return
         if os.name == "posix" and not self._keeper:
-            command = ["/bin/sh", "-c", _KEEPER, _RELEASE]
-            self._keeper = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=self._stream)
+            self._keeper = _start_keeper(self._stream)
         # Each frame makes room anew, since the rows are lost by a resize or a suspension.
         frame = _WHOLE_SCREEN_SCROLLS if (height, size) == (self._height, self._size) else _RELEASE
         self._height, self._size, top = height, size, size.lines - height
