@@ -26,6 +26,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+from tests.support.calls import free_port
+
 BLOCK = re.compile(
     r"^ *<!-- setup\n(?P<setup>.*?)^ *-->"
     r"|^(?: *<!-- (?P<marker>(?:fails|raises|server|run)\b[^\n]*?) -->\n+)?"
@@ -34,6 +36,8 @@ BLOCK = re.compile(
 )
 OURS = re.compile(r"(#.*\n)*(export )?(\w+=\S+\s+)*(flowkit|python3?) ")
 READS_ONLY = re.compile(r"flowkit (runs|show|graph|report|replay .*--dry-run)")
+DEFAULT_PORT = "8765"
+"""Replaced by a free one, since the reader's own server or another test run may have it."""
 INSTALLS = re.compile(r"\bpip install\b|-m venv\b")
 
 
@@ -66,7 +70,8 @@ def blocks_of(text):
 
 
 def run_page(page):
-    blocks = list(blocks_of(page.read_text(encoding="utf-8")))
+    port = str(free_port())
+    blocks = list(blocks_of(page.read_text(encoding="utf-8").replace(DEFAULT_PORT, port)))
     script = main_module([b for b in blocks if b.language == "python" and not b.title])
     with ExitStack() as servers:
         for block in blocks:
@@ -77,7 +82,8 @@ def run_page(page):
             elif block.language == "python":
                 run_python(block, script)
             elif block.marker == "server":
-                servers.enter_context(serving(block.code))
+                command = block.code.replace("flowkit serve", f"flowkit serve --port {port}")
+                servers.enter_context(serving(command))
             elif block.language in ("sh", "bash", "shell") and is_runnable(block):
                 run_shell(block)
 
