@@ -1,13 +1,11 @@
-"""Looks for handles inside the lists, tuples and dicts that a DAG's body passes around."""
+"""Looks for handles inside the containers and records that a DAG's body passes around."""
 
 from collections.abc import Collection
 from typing import Any
 
-from flowkit.model.arguments import elements
+from flowkit.model.arguments import CONTAINERS, SCALARS, elements, fields, is_record
 from flowkit.model.values import LAZY
 
-CONTAINERS = (list, tuple, dict)
-SCALARS = frozenset({int, float, str, bytes, bool, type(None)})
 _LARGE = 32
 
 
@@ -32,11 +30,14 @@ class Search:
             if SCALARS.issuperset(map(type, values)):
                 continue
             for value in values:
-                if isinstance(value, wanted) or type(value) in also:
+                if (kind := type(value)) in SCALARS:
+                    continue
+                if isinstance(value, wanted) or kind in also:
                     return True
-                if isinstance(value, CONTAINERS) and id(value) not in seen:
+                is_container = isinstance(value, CONTAINERS)
+                if (is_container or is_record(value)) and id(value) not in seen:
                     seen.add(id(value))
-                    stack.append(value)
+                    stack.append(value if is_container else fields(value))
         if len(seen) > _LARGE:
             large.append(container)
         for plain in large:

@@ -6,17 +6,16 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import Token
-from dataclasses import is_dataclass
 from typing import Any
 
 import networkx as nx
 
 from flowkit.authoring.feeding import feed
 from flowkit.authoring.handle import Handle
-from flowkit.authoring.searching import CONTAINERS, SCALARS, Search
+from flowkit.authoring.searching import Search
 from flowkit.authoring.wiring import Group, Wirable, current_trace, ends
 from flowkit.model import collector
-from flowkit.model.arguments import Nested, Ref, rebuilt
+from flowkit.model.arguments import CONTAINERS, SCALARS, Nested, Ref, fields, is_record, rebuilt
 from flowkit.model.errors import DefinitionError
 from flowkit.model.graph import Call, Graph
 from flowkit.model.layout import cycles
@@ -185,18 +184,16 @@ class Trace:
 
     def _check_fields(self, value: Any) -> None:
         """Of a dataclass or a model only: another object may be the one that builds the DAG."""
-        kind = type(value)
-        is_record = is_dataclass(kind) or hasattr(kind, "__pydantic_fields_set__")
-        if is_record and id(value) not in self._records:
+        if is_record(value) and id(value) not in self._records:
             self._records[id(value)] = value
             if self._hides_handles(value):
                 self._problems.append(
-                    f"A {kind.__name__} holds handles, which get their values only inside a list, "
-                    f"tuple or dict. Use one, or make it in a node. {user_site()}"
+                    f"A {type(value).__name__} holds handles, which get their values only inside "
+                    f"a list, tuple or dict. Use one, or make it in a node. {user_site()}"
                 )
 
     def _hides_handles(self, value: object) -> bool:
-        return self._search.finds([object.__getstate__(value)], Handle, also=())
+        return self._search.finds(fields(value), Handle, also=())
 
     def _within(self, container: Any, upstream: list[str]) -> Any:
         return rebuilt(container, lambda element: self.template(element, upstream))

@@ -33,8 +33,8 @@ class Attempt:
     """Reports to its driver exactly once, even if it is stopped before it starts."""
 
     __slots__ = (
-        "_awaitable", "_began", "_stop", "_task", "driver", "gates", "job", "number", "runner",
-        "stopped", "timer", "view",
+        "_awaitable", "_began", "_given", "_stop", "_task", "driver", "gates", "job", "number",
+        "runner", "stopped", "timer", "view",
     )  # fmt: skip
 
     def __init__(self, driver: Driver, job: Job) -> None:
@@ -48,6 +48,8 @@ class Attempt:
         self.view: Context | None = None
         """Its `context()`, once asked for."""
         self._began = False
+        self._given: inputs.Arguments | None = None
+        """Its arguments, if a retry would get the same objects."""
         self._stop: Callable[[], object] | None = None
         self._task: asyncio.Task[Any] | None = None
         self._awaitable: Any = None
@@ -142,6 +144,7 @@ class Attempt:
             assert job.parent and job.parent.items
             args, kwargs = job.parent.items.source.arguments(job.item)
         if self.may_repeat() and not (self.runner and self.runner.copies_arguments):
+            self._given = args, kwargs
             return inputs.copied(args, kwargs)
         return args, kwargs
 
@@ -163,7 +166,12 @@ class Attempt:
 
     def failed(self, error: BaseException) -> None:
         release_locals(error)
+        self._note_spent(in_use=False)
         self.report(self.driver.scheduler.raised, error)
+
+    def _note_spent(self, *, in_use: bool) -> None:
+        if self._given and not self.stopped:
+            self.job.spent = inputs.spent(self.job.call, self._given, in_use=in_use)
 
     def _call(self) -> None:
         current_attempt.set(self)
@@ -250,6 +258,7 @@ class Attempt:
         if driver.active.get(job) is not self:
             return
         text = f"{job.id} took longer than its timeout of {job.task.timeout or 0:g} s"
+        self._note_spent(in_use=True)
         if not driver.abandon(self):
             text += '; its thread may still be running (executor="process" can be killed)'
         if polling:

@@ -7,6 +7,7 @@ from typing import Any
 
 from flowkit.model.arguments import Lookup, Ref, fill
 from flowkit.model.graph import Call
+from flowkit.model.iterators import may_be_spent
 from flowkit.model.values import ABSENT
 
 Arguments = tuple[list[Any], dict[str, Any]]
@@ -35,6 +36,16 @@ def arguments(call: Call, lookup: Lookup) -> Arguments:
 def copied(args: list[Any], kwargs: dict[str, Any]) -> Arguments:
     """Keeps what one attempt does to a list, dict or set from reaching the next."""
     return [_copy(value) for value in args], {k: _copy(value) for k, value in kwargs.items()}
+
+
+def spent(call: Call, given: Arguments, *, in_use: bool) -> str | None:
+    """Names an argument that no copy makes whole again."""
+    args, kwargs = given
+    by_position = ((call.task.parameters.name_at(at), value) for at, value in enumerate(args))
+    for name, value in (*by_position, *kwargs.items()):
+        if may_be_spent(value, in_use=in_use):
+            return repr(name) if name else "an argument"
+    return None
 
 
 def _copy(value: Any) -> Any:

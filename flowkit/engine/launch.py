@@ -21,10 +21,11 @@ from flowkit.engine.host import Host
 from flowkit.model.context import current_attempt, current_logical_time
 from flowkit.model.errors import DefinitionError, FlowkitError, ReplayError
 from flowkit.model.graph import Graph
+from flowkit.model.iterators import may_be_spent
 from flowkit.model.journal import Header, Journal
 from flowkit.model.pipeline import Pipeline
 from flowkit.model.status import RunStatus
-from flowkit.model.values import ABSENT, may_be_spent, value_of
+from flowkit.model.values import ABSENT, value_of
 from flowkit.scheduler.replay.choices import Choices, Scope
 
 if TYPE_CHECKING:

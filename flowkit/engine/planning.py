@@ -17,10 +17,11 @@ from flowkit.model.arguments import refs_in
 from flowkit.model.checks import suggest
 from flowkit.model.errors import FlowkitError, ReplayError
 from flowkit.model.graph import Graph
+from flowkit.model.iterators import may_be_spent
 from flowkit.model.journal import Journal
 from flowkit.model.pipeline import ChildTask
 from flowkit.model.record import RunRecord
-from flowkit.model.values import ABSENT, Held, may_be_spent, value_of
+from flowkit.model.values import ABSENT, Held, value_of
 from flowkit.scheduler.replay.cases import is_guarded
 from flowkit.scheduler.replay.choices import Scope
 from flowkit.scheduler.replay.history import History

@@ -5,11 +5,9 @@ Wherever a record or the scheduler keeps a value, it is either the value itself 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from io import IOBase
 from itertools import chain, islice, product
 from types import GeneratorType
 from typing import Any, Final
@@ -129,24 +127,6 @@ def is_withheld(kept: Any) -> bool:
     if isinstance(kept, Gathered):
         return any(map(is_withheld, kept.parts))
     return isinstance(kept, Unsaved) and kept.on_purpose
-
-
-def may_be_spent(kept: Any) -> bool:
-    """Whether this is, or directly holds, an iterator that may have been partly read.
-
-    Only a run with no store keeps the very object that its nodes were given.
-    """
-    if type(kept) is Gathered:
-        return any(map(may_be_spent, kept.parts))
-    parts = kept.values() if isinstance(kept, dict) else kept
-    return any(map(_has_moved, parts if isinstance(kept, dict | list | tuple) else [kept]))
-
-
-def _has_moved(value: Any) -> bool:
-    if isinstance(value, IOBase):
-        with suppress(OSError, ValueError):
-            return value.tell() != 0
-    return isinstance(value, Iterator)
 
 
 @dataclass(frozen=True, slots=True)

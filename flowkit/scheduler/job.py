@@ -28,6 +28,8 @@ class Job:
     error: ErrorRecord | None = None
     exhausted = False
     delays: Iterator[float] | None = None
+    spent: str | None = None
+    """An argument that its attempt may have partly read."""
     pages: list[Any] | None = None
     rows = 0
     total_rows: int | None = None

@@ -35,6 +35,11 @@ def after_failure(
         except Exception as mistake:
             return GiveUp(f"not retried: the policy's `on` raised {mistake!r}")
         asked = task.minimum_wait(error)
+    if job.spent:
+        return GiveUp(
+            f"not retried: {job.spent} is or holds an iterator, and another attempt would get only "
+            "the rest. Give it a list, or what it needs to open its own"
+        )
     if asked > policy.max_delay:
         return GiveUp(
             f"not retried: it asks for {asked:g} s, more than max_delay of {policy.max_delay:g} s"

@@ -218,9 +218,18 @@ def test_a_handle_hidden_in_another_object_says_where_handles_are_found():
         dag(lambda: node(lambda handles: sum(handles))(deque([a()])), id="d").run()
 
 
-@pytest.mark.parametrize("wrap", [lambda box: box, lambda box: [box, b()]])
-def test_a_dataclass_argument_that_holds_a_handle_is_refused(wrap):
-    box = make_dataclass("Box", ["content"])
+@pytest.mark.parametrize("slots", [False, True])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda box: box,
+        lambda box: [box, b()],
+        lambda box: {"boxes": [box]},
+        lambda box: type(box)(box),
+    ],
+)
+def test_a_dataclass_argument_that_holds_a_handle_is_refused(wrap, slots):
+    box = make_dataclass("Box", ["content"], slots=slots)
     with pytest.raises(DefinitionError, match=r"A Box holds handles.*test_mistakes\.py"):
         dag(lambda: node(plain)(wrap(box([a()]))), id="d").graph()
 

@@ -145,9 +145,10 @@ def load(work):
         (lambda: reader.expand(text=["abc"])[0], "reader"),
         (lambda: node(lambda: {"rows": iter("abc")}, id="reader")()["rows"], "reader"),
         (lambda: node(lambda: ("x", io.StringIO("a\nb\nc")), id="reader")()[1], "reader"),
+        (lambda: node(lambda: {"all": [iter("abc")]}, id="reader")()["all"][0], "reader"),
         (reading_child, "reading_child/reader"),
     ],
-    ids=["node", "item", "in a dict", "file in a tuple", "child"],
+    ids=["node", "item", "in a dict", "file in a tuple", "nested", "child"],
 )
 def test_a_half_read_iterator_is_not_reused_unasked(rows, name, load, work):
     flow = dag(lambda: load(rows()), id="flow")

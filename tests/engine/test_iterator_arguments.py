@@ -1,0 +1,124 @@
+"""A retry must not pass for a success on what the last attempt left of an iterator."""
+
+import csv
+import gc
+import io
+import itertools
+import sqlite3
+import threading
+import weakref
+from contextlib import closing
+from dataclasses import dataclass
+from unittest.mock import MagicMock
+
+import pytest
+
+from flowkit import Retry, context, dag, node
+from tests.support.runs import ended, until
+
+AGAIN = Retry(2, delay=0)
+
+
+@dataclass
+class Batch:
+    rows: object
+
+
+@node(retry=AGAIN)
+def load(given, find=lambda rows: rows):
+    rows = iter(find(given))
+    first = next(rows)
+    if context().attempt == 1:
+        raise ConnectionError("reset")
+    return [first, *rows]
+
+
+def assert_not_retried(record, name="'given'"):
+    assert (record.status, len(record.attempts)) == ("failed", 1)
+    assert record.reason.startswith(f"not retried: {name} is or holds an iterator")
+
+
+@pytest.mark.parametrize(
+    ("wrap", "find"),
+    [
+        (lambda rows: rows, lambda given: given),
+        (lambda rows: {"files": [rows]}, lambda given: given["files"][0]),
+        (lambda rows: [Batch(rows)], lambda given: given[0].rows),
+    ],
+    ids=["bare", "nested", "record"],
+)
+@pytest.mark.parametrize("make", [csv.reader, iter, io.StringIO])
+def test_a_node_that_may_have_read_some_of_an_iterator_is_not_retried(make, wrap, find):
+    run = ended(dag(lambda: load(node(lambda: wrap(make("a\nb\n")))(), find), id="job"))
+    assert_not_retried(run.nodes["load"])
+    assert run.nodes["load"].error.type == "ConnectionError"
+
+
+def test_nor_is_an_item_that_is_a_cursor_while_its_sibling_is():
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as database:
+        cursor = database.execute("VALUES (1), (2)")
+        run = ended(dag(lambda: load.expand(given=[cursor, [1, 2]]), id="job"))
+    spent, whole = run.nodes["load"].items
+    assert_not_retried(spent)
+    assert whole.value == [1, 2]
+
+
+def test_nor_is_a_child_dag():
+    child = dag(lambda given: load.override(retry=Retry(1))(given), id="child")
+    run = ended(dag(lambda: child.as_node(retry=AGAIN)(csv.reader("ab")), id="job"))
+    assert_not_retried(run.nodes["child"])
+
+
+async def test_nor_is_the_reader_of_an_async_iterator():
+    async def stream():
+        yield 1
+
+    @node(retry=AGAIN)
+    async def drain(given):
+        raise ConnectionError([row async for row in given])
+
+    assert_not_retried(ended(dag(lambda: drain(stream()), id="job")).nodes["drain"])
+
+
+def test_a_file_at_its_start_counts_if_an_abandoned_thread_may_yet_read_it():
+    over = threading.Event()
+
+    @node(retry=AGAIN, timeout=0.05)
+    def slow(*files):
+        over.wait()
+        return files[0].read()
+
+    try:
+        run = ended(dag(lambda: slow(io.StringIO("a")), id="job"))
+    finally:
+        over.set()
+    assert_not_retried(run.nodes["slow"], "an argument")
+
+
+def test_what_loses_nothing_is_retried(tmp_path):
+    @node(retry=AGAIN)
+    def upload(client, proxies, log, body):
+        print(next(proxies), file=log)
+        client.connect()
+        return body.read()
+
+    client = MagicMock(**{"connect.side_effect": [ConnectionError, None]})
+    with open(tmp_path / "log", "w") as log:
+        assert upload.run(client, itertools.cycle("ab"), log, io.BytesIO(b"pdf")).output == b"pdf"
+
+
+def test_an_attempt_that_might_have_been_retried_does_not_keep_its_arguments():
+    made = []
+
+    @node(save=False)
+    def make():
+        made.append(weakref.ref(batch := Batch([])))
+        return batch
+
+    use = node(lambda batch: None, id="use", retry=AGAIN, timeout=60)
+    gc.disable()
+    try:
+        assert dag(lambda: use(make()), id="job").run().ok
+        until(lambda: made[0]() is None)
+    finally:
+        gc.enable()
