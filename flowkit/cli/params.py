@@ -74,7 +74,12 @@ def _type_like(default: Any) -> Any:
         return type(default)
     if type(default) in (int, float):
         return int | float | None
-    return next((kind for kind in _TYPES_OF_DEFAULTS if isinstance(default, kind)), None)
+    kind: Any = next((kind for kind in _TYPES_OF_DEFAULTS if isinstance(default, kind)), None)
+    inner = set(map(_type_like, default)) if kind in (list, tuple, set) else set()
+    # Text needs no converting, and elements given as JSON have their own types.
+    if len(inner) != 1 or inner & {None, str}:
+        return kind
+    return kind[(*inner, ...) if kind is tuple else inner.pop()]
 
 
 def _validate(kind: Any, name: str, value: Any) -> Any:

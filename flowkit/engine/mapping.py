@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import threading
-from collections.abc import Iterable, Mapping, MappingView, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence, Set
 from typing import Any, overload
 
 from flowkit.engine.fingerprints.items import keys_of
@@ -28,6 +28,7 @@ def expand(
         return
     try:
         expansion = Expansion(job.call, lookup)
+        job.task.check_items(expansion.keywords())
         unfit = expansion.unfit(scheduler.kept)
         keys = ItemKeys(expansion)
         # Keys that wait hold on to the source, and would see whatever a node did to it.
@@ -104,6 +105,12 @@ class Expansion:
         if None in self._sources:
             self._check(own)
         return args, {**kwargs, **own}
+
+    def keywords(self) -> Iterator[Mapping[str, Any]]:
+        """Those of each item. One that is no dict fails by itself, when it starts."""
+        for own in map(self.own, range(self.count)):
+            if isinstance(own, Mapping):
+                yield {**self._fixed[1], **own}
 
     def _check(self, own: object) -> None:
         name = self._call.task.name

@@ -113,11 +113,12 @@ class _Inspector:
     def may_be_spent(self, kept: Any) -> bool:
         return may_be_spent(kept)
 
-    def is_intact(self, node: str, kept: Any) -> bool:
+    def file_times(self, node: str, kept: Any) -> list[float] | None:
         try:
-            return self._graph is None or self._graph.calls[node].task.is_intact(kept)
-        except FlowkitError:
-            return False
+            files = self._graph.calls[node].task.files(kept) if self._graph else ()
+            return [file.stat().st_mtime for file in files]
+        except (FlowkitError, OSError):
+            return None
 
     def item_keys(self, node: str, same_inputs: bool) -> Sequence[str] | None:
         if self._graph is None:

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from flowkit.engine.fingerprints.digest import digest
 from flowkit.http.attempt import HttpAttempt
 from flowkit.http.blocking import off_loop
-from flowkit.http.errors import DownloadError, InvalidRequest
+from flowkit.http.errors import DownloadError, InvalidRequest, ResponseError
 from flowkit.http.fields import kind_of
 from flowkit.http.request import Request
+from flowkit.http.response import Response
+from flowkit.http.settings import Settings
 from flowkit.http.task import OPTIONAL, HttpTask
 from flowkit.model.context import context
+from flowkit.model.errors import InputError
 from flowkit.model.values import value_of
 
 READING_OPTIONS = ("parse", "model", "items_at", "paginate")
@@ -42,12 +48,16 @@ class DownloadAttempt(HttpAttempt):
         try:
             with suppress(OSError):  # A private file stays so, as if it had been written over.
                 shutil.copymode(target, partial)
-            if await self.answer(request, write) is None:
+            if (response := await self.answer(request, write)) is None:
                 return None
+            if self.task.expected_status is Settings.expected_status:
+                _check_is_the_file(request, response)
             with _writing(target):
                 file.flush()
                 await off_loop(os.fsync, file.fileno())
                 file.close()
+                with suppress(OSError):  # By our clock, by which a replay tells a later change.
+                    os.utime(partial, (now := time.time(), now))
                 partial.replace(target)
             return target
         finally:
@@ -69,10 +79,28 @@ class DownloadTask(HttpTask):
             return "is a download, so it takes no parse, model, items_at or paginate."
         return super().conflict()
 
-    def is_intact(self, kept: Any) -> bool:
+    def check_items(self, items: Iterable[Mapping[str, Any]]) -> None:
+        first: dict[str, Mapping[str, Any]] = {}
+        for item in items:
+            if isinstance(to := item.get("to"), str | os.PathLike):
+                other = first.setdefault(os.path.abspath(os.path.expanduser(to)), item)
+                if other is not item and digest({**other, "to": 0}) != digest({**item, "to": 0}):
+                    raise InputError(f"several items would write to {to}. Give each its own file")
+
+    def files(self, kept: Any) -> list[Path]:
         value = value_of(kept)
-        paths = value if isinstance(value, list) else [value]
-        return all(path.is_file() for path in paths if isinstance(path, Path))
+        return [p for p in (value if isinstance(value, list) else [value]) if isinstance(p, Path)]
+
+
+def _check_is_the_file(request: Request, response: Response) -> None:
+    if response.status == 202:
+        raise ResponseError("the server answered 202: the file is not ready. Poll for it first.")
+    if response.status == 206 and "Range" not in request.headers:
+        span = re.fullmatch(
+            r"bytes 0-(\d{1,20})/(\d{1,20})", response.headers.get("Content-Range", "")
+        )
+        if not span or int(span[1]) + 1 != int(span[2]):
+            raise ResponseError("the server answered 206, with only a part of the file.")
 
 
 @contextmanager

@@ -53,6 +53,8 @@ async def build(method: str, route: Route, arguments: Mapping[str, Any]) -> Requ
     headers: CIMultiDict[str] = CIMultiDict()
     for layer in _layers("params", arguments):
         params.update(layer)
+    if params and method not in ("GET", "HEAD"):
+        _check_filters(params)
     url, shown = route.fill(arguments, params, secrets)
     for layer in _layers("headers", arguments):
         set_headers(headers, layer, secrets)
@@ -71,6 +73,16 @@ def set_headers(headers: CIMultiDict[str], given: Mapping[str, Any], secrets: li
             headers.pop(name, None)
         else:
             headers[fields.header_name(name)] = fields.header_value(name, value, secrets)
+
+
+def _check_filters(params: Mapping[str, Any]) -> None:
+    """An empty list leaves its name out, and a DELETE of no ids would become one of all."""
+    for name, value in params.items():
+        if fields.elements(field := f"params[{name!r}]", value) == []:
+            raise InvalidRequest(
+                f"{field} is empty, so this write would go without that filter. "
+                "Skip the call, or give None if the name should be left out."
+            )
 
 
 def _layers(name: str, arguments: Mapping[str, Any]) -> list[Mapping[str, Any]]:

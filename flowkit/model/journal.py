@@ -123,6 +123,7 @@ class Carried(NodeEntry):
     stale: bool = False
     refresh: bool = False
     info: Sequence[Any] | None = None
+    made_at: float | None = None
 
 
 Entry = RunStarted | RunEnded | NodeEntry

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any, Self
 
@@ -116,9 +117,12 @@ class Task:
         """
         return False
 
-    def is_intact(self, kept: Any) -> bool:
-        """Whether an earlier run's value (see `value_of`) still stands for finished work."""
-        return True
+    def check_items(self, items: Iterable[Mapping[str, Any]]) -> None:
+        """Raises `InputError` if items with these keyword arguments may not all run."""
+
+    def files(self, kept: Any) -> Sequence[Path]:
+        """The files that an earlier run's value (see `value_of`) stands for."""
+        return ()
 
     def code(self) -> object:
         """What counts as this task's code in a replay: functions, classes and plain data."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from flowkit.model.errors import ReplayError
 from flowkit.model.failure import ErrorRecord
-from flowkit.model.journal import Carried, Checkpointed, Expanded, NodeEntry, NodeInfo, Paged
+from flowkit.model.journal import Carried, Checkpointed, Ended, Expanded, NodeEntry, NodeInfo, Paged
 from flowkit.model.noderun import NodeRun
 from flowkit.model.status import COMPLETED, FAILED, PENDING, SKIPPED, NodeStatus
 from flowkit.model.values import ABSENT
@@ -41,6 +41,8 @@ class Past:
     """It once completed, and runs only to get its value back. So its descendants stand."""
     info: NodeInfo | None = None
     """What it was, for a node that is not in the run's graph."""
+    made_at: float | None = None
+    """When it ended, in the run that really ran it."""
     checkpoint: Any = ABSENT
     pages: Sequence[Paged] = ()
     keys: Sequence[str] = ()
@@ -62,7 +64,10 @@ class Past:
         status, child = node.status, node.child_id
         origin = origin or run_id
         past = cls(status, node.kept, node.error, node.reason, origin, node.touched, child)
+        if (ended := node.last(Ended)) and not ended.reused:
+            past.made_at = ended.at
         if carried := node.last(Carried):
+            past.made_at = past.made_at or carried.made_at
             past.origin = carried.origin or run_id
             past.stale = carried.stale and carried.child == child
             passed_on = status in (COMPLETED, SKIPPED) or (status is FAILED and node.info.tolerated)
@@ -83,6 +88,7 @@ class Past:
         for page in self.pages:
             yield replace(page, node=node, item=item)
         carried = Carried(now, node, item, *_carried(self))
+        carried.made_at = self.made_at
         if self.info:
             carried.info = _as_data(self.info)
         yield carried

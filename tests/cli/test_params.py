@@ -124,6 +124,9 @@ def test_a_parameter_without_a_type_gets_json_or_else_text(text, expected):
         (date(2020, 1, 1), "2027-01-31", date(2027, 1, 31)),
         (Path("in"), "out", Path("out")),
         (["eu"], "us", ["us"]),
+        ([1, 2], "3,4", [3, 4]),
+        ((date.min,), "2027-01-31", (date(2027, 1, 31),)),
+        ([1, "a"], "3,4", ["3", "4"]),
         (Colour.RED, "red", Colour.RED),
         (1, "2.5", 2.5),
         (1, "08", 8),
@@ -174,7 +177,9 @@ def fuzz(seed, rounds):
     pieces = [*"[]{}(),:'\"\\ .-+eE_\n\0\udc80٣é", "9" * 30, "null", "1", "0", "d", "T", "1j"]
     for _ in range(rounds):
         annotation, _, _ = draw.choice([*ANNOTATED, *[(NOTHING, "", "")] * 8])
-        default = draw.choice([NOTHING, "", 1, True, [], {}, date.min, timedelta(), Colour.RED])
+        default = draw.choice(
+            [NOTHING, "", 1, True, [], [1], {}, date.min, timedelta(), Colour.RED]
+        )
         text = list(draw.choice(ANNOTATED)[1])
         for _ in range(draw.randrange(5)):
             at = draw.randrange(len(text) + 1)

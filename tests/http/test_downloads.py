@@ -134,3 +134,53 @@ def test_mapped_downloads_cannot_overwrite_each_other(wire, tmp_path, files):
     calls = [{"name": name, "to": tmp_path / name} for name in "ab"]
     paths = dag(lambda: fetch.expand_kwargs(calls)).run().output
     assert [path.read_text() for path in paths] == ["/a", "/b"]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [reply({"state": "pending"}, 202), reply(b"a,b", 206, Content_Range="bytes 0-2/1000")],
+    ids=["accepted", "partial"],
+)
+def test_a_success_that_is_not_the_file_leaves_the_old_one(wire, tmp_path, answer):
+    (path := tmp_path / "a.csv").write_text("old")
+    url = wire(answer).url
+    assert "the server answered 20" in str(error_of(download, url, path))
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+    assert download.override(expected_status=[202, 206]).run(url, path).output.read_text() != "old"
+
+
+@pytest.mark.parametrize(("size", "headers"), [(3, None), (1000, {"Range": "bytes=0-2"})])
+def test_a_206_that_is_whole_or_was_asked_for_is_kept(wire, tmp_path, size, headers):
+    url = wire(reply(b"a,b", 206, Content_Range=f"bytes 0-2/{size}")).url
+    assert download.run(url, tmp_path / "a", headers=headers).output.read_text() == "a,b"
+
+
+def test_different_items_may_not_share_a_file(wire, tmp_path):
+    server = wire(reply(DATA))
+    fetch, path = Api(server.url).download("/{region}", id="fetch"), tmp_path / "sales.csv"
+    eu, us = {"region": "eu"}, {"region": "us"}
+    for body in (
+        lambda: fetch.expand_kwargs([{**eu, "to": path}, {**us, "to": f"{tmp_path}/./sales.csv"}]),
+        lambda: fetch.partial(to=path).expand_kwargs([eu, us]),
+    ):
+        error = dag(body, id="job").start().wait().nodes["fetch"].error
+        assert "several items would write to" in error.message and "sales.csv" in error.message
+    assert not server.seen
+    assert dag(lambda: fetch.partial(to=path).expand_kwargs([eu, eu])).run().output == [path] * 2
+
+
+def test_what_a_crash_left_of_a_file_is_taken_over_even_if_read_only(wire, tmp_path):
+    left = []
+
+    def note(seen):
+        left.extend(tmp_path.iterdir())
+        return reply(status=404)
+
+    server = wire(note, reply(DATA))
+    job = dag(lambda: download(server.url, tmp_path / "a.csv"), id="job")
+    first = job.start().wait()
+    left[0].write_bytes(DATA * 2)
+    left[0].chmod(0o400)
+    path = job.replay(first).output
+    assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], DATA)
+    assert path.stat().st_mode & 0o200

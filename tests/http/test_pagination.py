@@ -92,7 +92,7 @@ FAULTS = {
     "already fetched": (NextLink("next"), [page(next="/?p=2")]),
     "rows are those of an earlier page": (Offset("skip", "take", 1), [page()]),
     "repeats its last page": (Pages("p"), [page([1]), page([2])]),
-    "a row of the short page": (
+    "a row of the page before": (
         Offset("skip", "take", 3),
         [page([{"id": 1}, {"id": 3}]), page([{"id": 3}, {"id": 4}])],
     ),
@@ -166,7 +166,7 @@ def test_an_odd_server_still_gives_all_rows(wire, style, answers, rows):
         (Cursor("c", "/meta/after"), page(meta={"after": "a"}), "'after'"),
         (Cursor("c", "token"), page(tags={"more": False}, meta={"hasMore": True}), "'hasMore'"),
         (NextLink("nextLink"), page(**{"@odata.nextLink": "/2"}), "'@odata.nextLink'"),
-        (NextLink(), page(links={"next": "/2"}), "no Link header, yet .*'next'"),
+        (NextLink(), page(links={"next": "/2"}), "no Link header has a next page, yet .*'next'"),
         (NextLink("next"), reply({"rows": [1]}, Link="</2>; rel=next"), r"Use NextLink\(\)"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -247,3 +247,42 @@ def test_a_write_is_not_repeated_by_its_apis_paginator(wire, method):
         write("/orders", json={})
     assert write("/orders", json={}, paginate=None).run().output == [1]
     assert server.targets == ["/orders"]
+
+
+def test_a_server_that_counts_rows_from_1_needs_start(wire):
+    rows = [{"id": id} for id in range(6)]
+
+    def scim(seen):
+        start = max(1, int(seen.query["from"])) - 1
+        return reply({"n": len(rows), "rows": rows[start : start + 3]})
+
+    server = wire(scim)
+    assert "say start=1" in str(error_of(puller(server, Offset("from", "take", 3, total="n"))))
+    assert puller(server, Offset("from", "take", 3, start=1, total="n")).run().output == rows
+
+
+def test_equal_rows_across_the_first_pages_edge_are_ordinary_if_that_page_has_some(wire):
+    rows = [{"kind": kind} for kind in "aabbc"]
+    assert puller(wire(book(rows, 3)), Offset("skip", "take", 3)).run().output == rows
+
+
+@pytest.mark.parametrize(
+    ("style", "answer"),
+    [
+        (NextLink(), reply({"rows": [1], "next": "/2"}, Link='</docs>; rel="deprecation"')),
+        (NextLink(), reply({"rows": [1], "has_more": True}, Link="</1>; rel=first")),
+        (NextLink("url"), reply({"rows": [1], "url": None, "has_more": True})),
+        (Cursor("at", "cursor"), reply({"rows": [1], "cursor": None, "has_more": True})),
+    ],
+)
+def test_a_first_page_that_says_there_is_more_is_not_the_last(wire, style, answer):
+    assert "points to more rows" in str(error_of(puller(wire(answer), style)))
+
+
+@pytest.mark.parametrize(
+    ("body", "headers"), [({"has_more": True}, {}), ({}, {"Link": "</?page=2>; rel=next"})]
+)
+def test_a_total_that_counts_only_its_own_page_does_not_end_the_pull(wire, body, headers):
+    first = reply({"rows": [1, 2], "n": 2, **body}, **headers)
+    server = wire(first, reply({"rows": [3], "n": 1}), reply({"rows": [], "n": 0}))
+    assert puller(server, Pages("page", total="n")).run().output == [1, 2, 3]

@@ -1,10 +1,13 @@
 """What a replay makes of HTTP nodes."""
 
+from pathlib import Path
+from urllib.parse import quote
+
 import pytest
 from pydantic import BaseModel, SecretStr
 
 from flowkit import ReplayError, Retry, RunFailed, dag, node
-from flowkit.http import Api, Bearer, Cursor, download
+from flowkit.http import Api, Bearer, Cursor, NextLink, download
 from tests.support.wire import drop, reply
 
 
@@ -135,3 +138,23 @@ def test_a_replay_notices_that_a_downloaded_file_is_gone(wire, sqlite_store, tmp
         path.unlink()
     assert pipeline(fetch, sqlite_store).replay(run).output.read_bytes() == b"data"
     assert len(server.seen) == 1 + gone
+
+
+@pytest.mark.parametrize("old", ["old-token-123", "old/to+ken= 1", "pin42"])
+def test_a_secret_that_a_next_link_echoes_is_not_stored_and_may_rotate(wire, sqlite_store, old):
+    def first_page(seen):
+        return reply({"rows": [1], "next": f"{seen.target}&page=2"})
+
+    server = wire(first_page, reply(status=401), reply({"rows": [2]}))
+
+    @dag(store=sqlite_store)
+    def job(token: SecretStr):
+        pull = Api(server.url).get("/{key}/rows", paginate=NextLink("next"), items_at="rows")
+        return pull(key=token, params={"token": token})
+
+    first = job.start(old).wait()
+    assert server.targets[1] == f"{server.targets[0]}&page=2"
+    stored = b"".join(file.read_bytes() for file in Path(sqlite_store).glob("*.db*"))
+    assert b"page=2" in stored and quote(old, safe="").encode() not in stored
+    assert job.replay(first.id, params={"token": "a&b"}).output == [1, 2]
+    assert server.targets[2] == "/a%26b/rows?token=a%26b&page=2"

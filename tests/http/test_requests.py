@@ -17,7 +17,7 @@ from pydantic import BaseModel, Field, Secret, SecretBytes, SecretStr, create_mo
 
 from flowkit import dag, node
 from flowkit.http import Api, InvalidRequest
-from tests.support.calls import QUICK, failed
+from tests.support.calls import QUICK, error_of, failed
 from tests.support.wire import reply
 
 DAY = date(2027, 1, 2)
@@ -316,3 +316,12 @@ def test_a_write_is_not_sent_without_a_condition_whose_upstream_failed(server, a
     assert where in message
     assert "needs a value from owner" in message
     assert [seen.method for seen in server.seen] == ["GET"]
+
+
+@pytest.mark.parametrize("ids", [[], set(), range(0)])
+def test_a_write_whose_filter_is_an_empty_list_is_not_sent(wire, ids):
+    server = wire(reply([]))
+    error = error_of(Api(server.url).delete("/orders"), params={"id": ids})
+    assert "params['id'] is empty" in str(error) and not server.seen
+    Api(server.url).get("/orders").run(params={"id": ids})
+    assert server.targets == ["/orders"]

@@ -71,8 +71,7 @@ def test_no_secret_is_in_an_error_an_event_a_log_or_the_store(wire, sqlite_store
     shown = [*traceback.format_exception(caught.value), error, error.url, api, put, run, events]
     assert PLANTED not in f"{shown} {records} {caplog.text}"
     stored = b"".join(f.read_bytes() for f in Path(sqlite_store).rglob("*") if f.is_file())
-    # A checkpoint is stored as it is, and this link's is the server's own text.
-    assert (PLANTED.encode() in stored) is (failure == "link")
+    assert PLANTED.encode() not in stored
 
 
 @pytest.mark.parametrize(

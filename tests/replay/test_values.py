@@ -208,6 +208,28 @@ def test_a_download_whose_file_is_gone_is_fetched_again(work, place, tmp_path):
         assert etl.replay().output == "rows"
 
 
+@pytest.mark.parametrize("mapped", [False, True])
+def test_a_download_that_another_run_wrote_over_is_asked_about(work, place, tmp_path, mapped):
+    with Wire(lambda seen: reply(seen.path.encode())) as wire:
+        fetch = Api(wire.url).download("/{day}", id="fetch", to=tmp_path / "file")
+        read = node(lambda path: work.do("read") and path.read_text(), id="read")
+
+        @dag(store=place)
+        def etl(day):
+            return read(fetch.expand_kwargs([{"day": day}])[0] if mapped else fetch(day=day))
+
+        work.breaks("read")
+        first = failed(etl.run, 7)
+        work.mend()
+        etl.run(8)
+        assert questions(etl, first) == {"fetch[0]" if mapped else "fetch": "rerun or reuse"}
+        work.breaks("read")
+        failed(etl.replay, first, reuse=["fetch"])
+        work.mend()
+        assert list(questions(etl, first).values()) == ["rerun or reuse"]
+        assert etl.replay(first, rerun=["fetch"]).output == "/7"
+
+
 @pytest.fixture
 def cluster(work, place):
     @dag(store=place)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any, Never
 
 from flowkit.http.errors import InvalidRequest
+from flowkit.http.pagination.cursors import link_of
 from flowkit.http.pagination.paginator import MAX_PAGES, Fetched, Location, Paginator, json_of
+from flowkit.http.pagination.signs import flag_of_more
 from flowkit.http.places import Place, find
 from flowkit.http.request import Request
 from flowkit.model.values import ABSENT
@@ -26,7 +28,12 @@ class _Counter(Paginator):
         return self._asking(request, {self.param: position, **self._fixed()})
 
     def after(self, page: Fetched) -> Any:
-        return page.position + self._step(page) if page.rows and not page.completes_total else None
+        if not page.rows:
+            return None
+        # What `total` names may be the size of this page.
+        if page.completes_total and not (page.position == self.first and _points_on(page)):
+            return None
+        return page.position + self._step(page)
 
     def _in_json(self, request: Request) -> Any:
         return find(self.param, json_of(request))
@@ -45,15 +52,15 @@ class Offset(_Counter):
         param: The parameter that says how many rows to skip.
         size_param: The parameter that says how many to give.
         size: How many to ask for. The server may give fewer.
+        start: The offset of the first row.
         location: Whether they are in the `"query"`, or are dotted paths in the `"json"` body.
     """
 
     size_param: str
     size: int
-    first = 0
     overlap = (
-        "it has a row of the short page before it, so offsets do not count this server's rows. "
-        "If the server merely caps its pages, set size to that cap."
+        "it has a row of the page before it, so offsets do not count this server's rows. If the "
+        "server counts from 1, say start=1. If it merely caps its pages, set size to that cap."
     )
 
     def __init__(
@@ -62,19 +69,24 @@ class Offset(_Counter):
         size_param: str,
         size: int,
         *,
+        start: int = 0,
         location: Location = "query",
         total: Place | None = None,
         max_pages: int = MAX_PAGES,
         **unknown: Never,
     ) -> None:
         self._set(
-            unknown, param=param, size_param=size_param, size=size, location=location,
+            unknown, param=param, size_param=size_param, size=size, start=start, location=location,
             total=total, max_pages=max_pages,
         )  # fmt: skip
+        self.first = self.options["start"]
 
     def may_overlap(self, rows: list[Any], following: Any) -> bool:
         # A short page may be capped, or filtered after it was cut. Only the first is safe.
-        return len(rows) < self.size
+        if len(rows) < self.size:
+            return True
+        # A server that counts from 1 takes 0 for that, and is then one row behind.
+        return bool(following == len(rows) == len(set(map(repr, rows))))
 
     def _fixed(self) -> dict[str, Any]:
         return {self.size_param: self.size}
@@ -106,3 +118,7 @@ class Pages(_Counter):
             unknown, param=param, start=start, location=location, total=total, max_pages=max_pages
         )
         self.first = self.options["start"]
+
+
+def _points_on(page: Fetched) -> bool:
+    return bool(flag_of_more(page.body) or link_of(page.response))

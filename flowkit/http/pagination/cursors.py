@@ -9,8 +9,9 @@ from yarl import URL
 
 from flowkit.http import fields, urls
 from flowkit.http.errors import PaginationError
+from flowkit.http.masking import filled, with_blanks
 from flowkit.http.pagination.paginator import MAX_PAGES, Fetched, Location, Paginator
-from flowkit.http.pagination.signs import sign_of_more
+from flowkit.http.pagination.signs import flag_of_more, sign_of_more
 from flowkit.http.places import Place, check_place, find, name_of
 from flowkit.http.request import Request
 from flowkit.http.response import Response
@@ -19,6 +20,7 @@ from flowkit.model.values import ABSENT
 
 _LINK = re.compile(r'<([^<>]*)>((?:"[^"]*"|[^<"])*)')
 _LINK_PARAMETER = re.compile(r';\s*([\w*-]+)\s*=\s*(?:"([^"]*)"|([^;,]*))')
+_PAGING_RELATION = re.compile(r"""rel\s*=\s*["']?(first|last|prev)""", re.IGNORECASE)
 
 
 class NextLink(Paginator):
@@ -43,8 +45,13 @@ class NextLink(Paginator):
     def request_at(self, request: Request, position: Any) -> Request:
         if position is None:
             return request
+        try:
+            url = URL(filled(position, request.secrets), encoded=True)
+        except IndexError:
+            raise PaginationError(
+                "the next link needs a secret that is gone. Use rerun=."
+            ) from None
         # Checked at each use, since a secret base URL may have changed since the checkpoint.
-        url = URL(position, encoded=True)
         if urls.origin_of(url) != urls.origin_of(request.url):
             raise PaginationError("the next link is of another origin than the Api. Use rerun=.")
         return request.at(url)
@@ -53,8 +60,8 @@ class NextLink(Paginator):
         exchange = page.exchange
         link = find(self.at, page.body) if self.at else link_of(page.response)
         if _is_nothing(link):
-            if link is ABSENT or not (self.at or "Link" in page.response.headers):
-                _doubt_the_end(self, page)
+            is_there = link is not ABSENT if self.at else _has_paging_links(page.response)
+            _doubt_the_end(self, page, is_there=is_there)
             return None
         if not isinstance(link, str) or not (url := urls.resolve(link, exchange.latest.url)):
             raise PaginationError(f"the next link is {fields.kind_of(link)} that is no URL.")
@@ -63,7 +70,8 @@ class NextLink(Paginator):
                 f"the next link leads to another origin, {url.origin()}, which must not get "
                 "this Api's credentials. Make that the base URL, or page with a Cursor."
             )
-        return str(exchange.credentials.taken_from(url))
+        url, secrets = exchange.credentials.taken_from(url), exchange.request.secrets
+        return f"{url.origin()}{with_blanks(url.raw_path_qs, secrets)}" if secrets else str(url)
 
 
 class Cursor(Paginator):
@@ -114,8 +122,7 @@ class Cursor(Paginator):
             return cursor
         if self.more is not None:
             raise PaginationError(f"there is more, but no cursor at {name_of(self.at)}.")
-        if cursor is ABSENT:
-            _doubt_the_end(self, page)
+        _doubt_the_end(self, page, is_there=cursor is not ABSENT)
         return None
 
     def may_overlap(self, rows: list[Any], following: Any) -> bool:
@@ -127,6 +134,10 @@ class Cursor(Paginator):
 
 def link_of(response: Response) -> str | None:
     return next_link(", ".join(response.headers.getall("Link", ())))
+
+
+def _has_paging_links(response: Response) -> bool:
+    return any(map(_PAGING_RELATION.search, response.headers.getall("Link", ())))
 
 
 def next_link(header: str) -> str | None:
@@ -141,18 +152,21 @@ def next_link(header: str) -> str | None:
     return None
 
 
-def _doubt_the_end(paginator: NextLink | Cursor, page: Fetched) -> None:
-    """A first page without the place may be the only page, or the place may be misspelt."""
+def _doubt_the_end(paginator: NextLink | Cursor, page: Fetched, *, is_there: bool) -> None:
+    """A first page that leads nowhere may be the only page, or the place may be the wrong one.
+
+    If the place `is_there` and empty, only a plain statement that there is more outweighs it.
+    """
     at = paginator.at
     if page.position is not None or paginator.total or callable(at):
         return
-    missing = f"the body has nothing at {at!r}" if at else "there is no Link header"
-    if key := sign_of_more(page.body, at or ""):
+    missing = f"the body has nothing at {at!r}" if at else "no Link header has a next page"
+    if key := flag_of_more(page.body) if is_there else sign_of_more(page.body, at or ""):
         raise PaginationError(
             f"{missing}, yet the body's {key!r} points to more rows. "
             'Set `at` to the path of the next link or cursor, like "meta.next" or "data.-1.id".'
         )
-    if link_of(page.response):
+    if not is_there and link_of(page.response):
         raise PaginationError(f"{missing}, yet the Link header has a next page. Use NextLink().")
 
 

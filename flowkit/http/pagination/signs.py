@@ -40,6 +40,12 @@ def sign_of_more(body: Any, place: str = "") -> str | None:
     return None if denied else sign
 
 
+def flag_of_more(body: Any) -> str | None:
+    """A key like `has_more` that is true."""
+    sign = sign_of_more(body)
+    return sign if sign and _MORE.fullmatch(_word(sign)) else None
+
+
 def _leads_on(value: Any) -> bool:
     if isinstance(value, dict):  # Not a link like {"href": null}.
         return any(value.values())

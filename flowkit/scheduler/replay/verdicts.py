@@ -27,7 +27,8 @@ class Inspector(Protocol):
     def may_be_spent(self, kept: Any) -> bool:
         """Whether it is an iterator that a node may have partly read."""
 
-    def is_intact(self, node: str, kept: Any) -> bool: ...
+    def file_times(self, node: str, kept: Any) -> Sequence[float] | None:
+        """When each file that this value stands for last changed; `None` if one is gone."""
 
     def item_keys(self, node: str, same_inputs: bool) -> Sequence[str] | None:
         """Those that a mapped node will have, if its list can be known in advance."""
@@ -155,8 +156,12 @@ class Judge:
             text = "has a value that is needed, but it is an iterator and may have been partly read"
             return Verdict.reusing(past, [Problem(name, text, (RERUN, REUSE))])
         wanted = (case.needed or case.followed) and choice != REUSE
-        if wanted and not self._inspector.is_intact(case.info.id, past.value):
+        changed = self._inspector.file_times(case.info.id, past.value) if wanted else ()
+        if changed is None:
             return _refresh(name, case, "what it made is gone")
+        if changed and past.made_at and max(changed) > past.made_at:
+            # Another run may have written over it, or the user may have mended it.
+            return Verdict.reusing(past, [_edited(name, "file")])
         return Verdict.reusing(past)
 
     def _run(self, name: str, case: Case, past: Past, choice: str | None, why: str) -> Verdict:
@@ -263,7 +268,7 @@ def _repeat(name: str, why: str) -> Problem:
 
 
 def _edited(name: str, change: str) -> Problem:
-    verb = "has" if change == "code" else "have"
+    verb = "has" if change in ("code", "file") else "have"
     return Problem(name, f"completed, but its {change} {verb} changed since", (RERUN, REUSE))
 
 
