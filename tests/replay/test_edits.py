@@ -200,6 +200,25 @@ def test_an_edit_is_noticed(load, text):
     assert asked(load(new).etl, first) == ["work"]
 
 
+@pytest.mark.parametrize(
+    ("head", "given"),
+    [
+        ("class A:\n  pass", "A()"),
+        ("@dataclasses.dataclass\nclass A:\n  n: int", "{'all': [A(1)]}"),
+        ("class A(pydantic.BaseModel):\n  n: int", "A(n=1)"),
+        ("class A(typing.NamedTuple):\n  n: int", "A(1)"),
+        ("class A(enum.Enum):\n  X = 1", "A.X"),
+    ],
+    ids=["object", "dataclass", "model", "named tuple", "enum"],
+)
+def test_an_edit_to_the_class_of_an_argument_is_noticed(load, head, given):
+    use = f"work = node(lambda given: 1, id='work').partial(given={given})"
+    old, new = versions(f"{head}\n  def total(self): return «1|2»\n{use}")
+    first = load(old).etl.run()
+    assert asked(load(old).etl, first) == []
+    assert asked(load(new).etl, first) == ["work"]
+
+
 @pytest.mark.parametrize("text", IGNORED.values(), ids=IGNORED)
 def test_what_is_not_its_code_is_ignored(load, text):
     old, new = versions(text)

@@ -37,7 +37,7 @@ class Fingerprints:
         passed = {}
         for node, info in shape.items():
             call = calls[node]
-            info.arguments, callables = _arguments(call, known)
+            info.arguments, callables = _arguments(call, known, snapshot)
             if callables:
                 passed[node] = [snapshot.data(value) for value in callables]
             if call.expand:
@@ -52,8 +52,10 @@ class Fingerprints:
         return shape
 
 
-def _arguments(call: Call, known: dict[int, tuple[str, list[Any], Any]]) -> tuple[str, list[Any]]:
-    """Their digest, and the callables among them, which count as the node's code."""
+def _arguments(
+    call: Call, known: dict[int, tuple[str, list[Any], Any]], snapshot: Snapshot
+) -> tuple[str, list[Any]]:
+    """Their digest, and their callables and the user's classes, which count as the node's code."""
     kwargs = call.task.comparable(call.kwargs)
     words, callables = sorted(kwargs), []
     for value in (*call.args, *map(kwargs.__getitem__, words)) if words else call.args:
@@ -62,7 +64,8 @@ def _arguments(call: Call, known: dict[int, tuple[str, list[Any], Any]]) -> tupl
         else:
             # One large argument may be given to every node. Keeping it keeps its id unique.
             if id(value) not in known:
-                known[id(value)] = *digest_and_code(value), value
+                word, found, kinds = digest_and_code(value)
+                known[id(value)] = word, [*found, *filter(snapshot.is_own_class, kinds)], value
             word, found, _ = known[id(value)]
             words.append(word)
             callables += found

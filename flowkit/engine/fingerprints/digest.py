@@ -44,19 +44,25 @@ def digest(value: Any, *, opaque: bool = True) -> str:
     return digest_with(value, _name_of if opaque else States().of)
 
 
-def digest_and_code(value: Any) -> tuple[str, list[Any]]:
-    """Its `digest`, and the functions, classes and other callables in it."""
+def digest_and_code(value: Any) -> tuple[str, list[Any], list[type]]:
+    """Its `digest`, the callables in it, and the classes of its other objects."""
     code = []
+    kinds: dict[type, None] = {}
 
     def stand_in(part: Any) -> str:
         if callable(part):
             code.append(part)
         return _name_of(part)
 
-    return digest_with(value, stand_in), code
+    return digest_with(value, stand_in, kinds=kinds), code, list(kinds)
 
 
-def digest_with(value: Any, stand_in: StandIn, within: _Unordered | None = None) -> str:
+def digest_with(
+    value: Any,
+    stand_in: StandIn,
+    within: _Unordered | None = None,
+    kinds: dict[type, None] | None = None,
+) -> str:
     words: list[str] = []
     stack: list[tuple[Any, Iterator[Any]]] = [(None, iter((value,)))]
     # The containers that are being spelled and, from the first cycle on, all that have been.
@@ -73,10 +79,13 @@ def digest_with(value: Any, stand_in: StandIn, within: _Unordered | None = None)
             elif id(part) in known:
                 write(f"again {known[id(part)][0]}")
                 cyclic = True
-            elif inner := _spell(part, write, stand_in, within):
-                known[id(part)] = len(known), part
-                stack.append((part, iter(inner)))
-                break
+            else:
+                if kinds is not None and not callable(part):
+                    kinds[kind] = None
+                if inner := _spell(part, write, stand_in, within):
+                    known[id(part)] = len(known), part
+                    stack.append((part, iter(inner)))
+                    break
         else:
             spelled = stack.pop()[0]
             if stack and not cyclic:

@@ -110,7 +110,7 @@ class Snapshot:
             return [self.data(element, depth + 1) for element in value]
         if (fields := fields_of(value)) is not None and not callable(value):
             return self.constant(kind), self.data(fields, depth + 1)
-        if callable(value) and self._is_own_class(kind) and not issubclass(kind, type):
+        if callable(value) and self.is_own_class(kind) and not issubclass(kind, type):
             return self._method(kind.__call__, value)
         return self.constant(value)
 
@@ -128,7 +128,7 @@ class Snapshot:
         if issubclass(kind, ModuleType):
             return self._module(value, names, ())
         if issubclass(kind, type):
-            if not self._is_own_class(value):
+            if not self.is_own_class(value):
                 return value.__name__
             self._todo.append(value)
             return value
@@ -224,7 +224,7 @@ class Snapshot:
         """Only what it names of its object counts, so that fixing one method spares the others."""
         members: dict[str, Any] = {}
         for cls in (instance if issubclass(type(instance), type) else type(instance)).__mro__:
-            if self._is_own_class(cls):
+            if self.is_own_class(cls):
                 members = {**vars(cls), **members}
         state = _state(instance) if members else {}
         values = {name: self.constant(members[name]) for name in _MAKERS if name in members}
@@ -292,7 +292,7 @@ class Snapshot:
             return self._node(value.body)
         if issubclass(type(task := state.get("task")), Task):
             return self._node(task.code())  # type: ignore[union-attr]
-        own = self._is_own_class(kind)
+        own = self.is_own_class(kind)
         if "__wrapped__" in state:
             return self.constant((state["__wrapped__"], kind if own else None))
         if own and _is_frozen(kind):
@@ -304,7 +304,7 @@ class Snapshot:
             self.nodes.add(reduced)
         return reduced
 
-    def _is_own_class(self, cls: type) -> bool:
+    def is_own_class(self, cls: type) -> bool:
         written_in_python = cls.__flags__ & (_HEAP | _FIXED) == _HEAP
         return written_in_python and library_of_module(cls.__module__) in self._own
 
