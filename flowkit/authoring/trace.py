@@ -45,7 +45,10 @@ class Trace:
         self._token: Token[Trace | None] | None = None
         self._search = Search()
         self._records: dict[int, Any] = {}
-        """The dataclasses and models among the arguments, which are searched only once."""
+        """The records among the arguments, which are searched only once."""
+        self._lists: dict[Any, list[Any]] = {}
+        """What each lazy value gave, for the next node that is given it."""
+        self._empty: list[list[Any]] = []
 
     @classmethod
     def of(cls, dag_id: str, body: Callable[..., Any], params: Mapping[str, Any]) -> Graph:
@@ -67,6 +70,7 @@ class Trace:
             self._pause.__exit__(None, None, None)
         # Handles point back here, and a cycle would keep the arguments in memory.
         self._bare.clear()
+        self._lists.clear()
 
     def add(
         self,
@@ -175,15 +179,24 @@ class Trace:
         if type(value) in SCALARS:
             return value
         if type(value) in LAZY:
-            value = list(value)  # Run later, it would call its nodes as plain functions.
+            value = self._listed(value)  # Run later, it would call its nodes as plain functions.
         if not isinstance(value, CONTAINERS):
             self._check_fields(value)
         elif self._search.finds(value, Handle):
             return Nested(self._within(value, upstream))
         return value
 
+    def _listed(self, lazy: Any) -> list[Any]:
+        values = list(lazy)
+        if iter(lazy) is not lazy:
+            return values
+        self._lists[lazy] = values = values or list(self._lists.get(lazy, ()))
+        if not values:
+            self._empty.append(values)
+        return values
+
     def _check_fields(self, value: Any) -> None:
-        """Of a dataclass or a model only: another object may be the one that builds the DAG."""
+        """Of a record only: another object may be the one that builds the DAG."""
         if is_record(value) and id(value) not in self._records:
             self._records[id(value)] = value
             if self._hides_handles(value):
@@ -218,6 +231,7 @@ class Trace:
             problems.append(f"{name} is made but never used. Call it, or wire it with >>. {site}")
         try:
             graph = Graph(self.calls, output)
+            graph.empty = self._empty
         except nx.NetworkXUnfeasible:
             for path in cycles({node: call.upstream for node, call in self.calls.items()}):
                 shown = path if len(path) <= _SHOWN else [*path[:10], "...", *path[-10:]]
@@ -269,7 +283,7 @@ class Trace:
         if type(value) is Handle:
             return value
         if type(value) in LAZY:
-            value = list(value)
+            value = self._listed(value)
         if isinstance(value, CONTAINERS):
             if not self._search.finds(value, Wirable):
                 return value

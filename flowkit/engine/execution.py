@@ -9,7 +9,7 @@ from contextvars import Context as Variables
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from flowkit.engine import resume, threads, turns
+from flowkit.engine import leftovers, resume, threads, turns
 from flowkit.engine.attempt import Attempt
 from flowkit.engine.driver import Driver
 from flowkit.engine.host import Host
@@ -146,10 +146,10 @@ class Execution:
                 driver.stragglers.let_unwind(UNWIND_SECONDS)
             if not (header.status.ok or driver.keeper.lease):
                 self.journal.fingerprints()  # Now, before the user edits anything.
-            if header.status is not RunStatus.COMPLETED and not (
-                driver.keeper.lease or header.parent
-            ):
-                resume.remember_failure(self.journal)
+            if header.status is not RunStatus.COMPLETED:
+                leftovers.remember(header, self.journal.graph)
+                if not (driver.keeper.lease or header.parent):
+                    resume.remember_failure(self.journal)
             if driver.keeper.lease:
                 self._close(driver.keeper.lease)
             if driver.listeners:

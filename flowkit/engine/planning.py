@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from contextvars import Context as Variables
 from typing import Any
 
+from flowkit.engine import leftovers
 from flowkit.engine.fingerprints.code import Fingerprints
 from flowkit.engine.fingerprints.hidden import differing
 from flowkit.engine.inputs import arguments
@@ -22,7 +23,8 @@ from flowkit.model.journal import Journal
 from flowkit.model.pipeline import ChildTask
 from flowkit.model.record import RunRecord
 from flowkit.model.values import ABSENT, Held, value_of
-from flowkit.scheduler.replay.cases import is_guarded
+from flowkit.scheduler.past import Past
+from flowkit.scheduler.replay.cases import Case, is_guarded
 from flowkit.scheduler.replay.choices import Scope
 from flowkit.scheduler.replay.history import History
 from flowkit.scheduler.replay.plan import ReplayPlan
@@ -85,6 +87,8 @@ class _Inspector:
         self._faults: dict[Held, str | None] = {}
         self._unsafe_children: dict[str, bool] = {}
         self._expansions: dict[str, Expansion] = {}
+        self._given_again = leftovers.given_again(before.header(), graph) if graph else ()
+        self._given_nothing = leftovers.given_nothing(graph) if graph else ()
 
     def plan(self, scope: Scope, changed: Collection[str] = ()) -> ReplayPlan:
         before, graph = self._before, self._graph
@@ -112,6 +116,12 @@ class _Inspector:
 
     def may_be_spent(self, kept: Any) -> bool:
         return may_be_spent(kept)
+
+    def gets_leftovers(self, case: Case, past: Past) -> bool:
+        node = case.info.id
+        if node in self._given_nothing and (case.new_arguments or case.new_sources):
+            return True
+        return node in self._given_again and past.has_acted()
 
     def file_times(self, node: str, kept: Any) -> list[float] | None:
         try:

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, is_dataclass
 from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 from flowkit.model.errors import InputError
@@ -61,14 +62,15 @@ def elements(container: Any) -> Any:
 
 
 def is_record(value: object) -> bool:
-    """Whether it is an instance of a dataclass or a pydantic model."""
+    """Whether it is a dataclass, a pydantic model, an attrs object or a `SimpleNamespace`."""
     kind: type = type(value)
     return _makes_records(kind)
 
 
 @lru_cache
 def _makes_records(kind: type) -> bool:
-    return is_dataclass(kind) or hasattr(kind, "__pydantic_fields_set__")
+    declared = hasattr(kind, "__pydantic_fields_set__") or hasattr(kind, "__attrs_attrs__")
+    return declared or is_dataclass(kind) or kind is SimpleNamespace
 
 
 def fields(value: object) -> list[Any]:

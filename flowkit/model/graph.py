@@ -61,10 +61,13 @@ class Call:
             yield self.task.parameters.name_at(position), template
         yield from self.kwargs.items()
 
+    def wired(self) -> tuple[Any, ...]:
+        """The templates of all its arguments and sources."""
+        return *self.args, *self.kwargs.values(), *(self.expand or {}).values()
+
     def inputs(self) -> list[str]:
         """The upstreams whose values this node takes."""
-        templates = (*self.args, *self.kwargs.values(), *(self.expand or {}).values())
-        return list({ref.node: None for template in templates for ref in refs_in(template)})
+        return list({ref.node: None for template in self.wired() for ref in refs_in(template)})
 
     def info(self) -> NodeInfo:
         task = self.task
@@ -91,6 +94,9 @@ class Graph:
     Raises:
         networkx.NetworkXUnfeasible: The calls form a cycle; see `layout.cycles`.
     """
+
+    empty: Collection[list[Any]] = ()
+    """The lists made of lazy values that gave nothing, perhaps because they were used up."""
 
     def __init__(
         self, calls: dict[str, Call], output: Any = None, whole: Graph | None = None

@@ -144,7 +144,7 @@ class RunRecord:
                 child = self.child(part) if part.started_at else None
                 inner = list(child.setbacks(tolerated=tolerated)) if child else []
                 yield from ((f"{part.id}/{name}", found) for name, found in inner)
-                if not inner:
+                if not inner or _has_own_cause(part):
                     yield part.id, part
 
     def failures(self) -> list[tuple[str, NodeRun]]:
@@ -179,6 +179,11 @@ def _node_runs(
     return {
         id: NodeRun(info, own.get(id, ()), over, items.get(id, ())) for id, info in shape.items()
     }
+
+
+def _has_own_cause(child: NodeRun) -> bool:
+    """Whether it did more than pass on its run's failure: it was not retried, or not resumed."""
+    return child.error is not None and (bool(child.reason) or child.error.type != "RunFailed")
 
 
 def _set_back(node: NodeRun) -> bool:

@@ -35,7 +35,9 @@ def run_failed(run: RunRecord) -> RunFailed:
 
 def _failure(name: str, node: NodeRun) -> str:
     tries = attempts[-1].number if (attempts := node.attempts) else 0
-    text = f"{name} failed{f' after {tries} attempts' if tries > 1 else ''}: {node.error}"
+    text = f"{name} failed{f' after {tries} attempts' if tries > 1 else ''}"
+    if not (node.child_id and node.reason and node.error and node.error.type == "RunFailed"):
+        text += f": {node.error}"  # Else the child's own failures have their lines.
     if node.reason:
         text += f" ({node.reason})"
     return f"{text} (it may have taken effect)" if node.in_doubt else text

@@ -26,8 +26,8 @@ ABSENT: Final = _Absent.ABSENT
 """Stands where there is no value, since `None` is one."""
 
 LAZY: frozenset[type] = frozenset(
-    {GeneratorType, map, filter, zip, enumerate, chain, islice, product, type({}.values())}
-)
+    {GeneratorType, map, filter, zip, enumerate, reversed, chain, islice, product}
+).union(map(type, [{}.values(), reversed([])]))
 """What becomes a list as it enters a run. A second consumer or attempt would find it used up."""
 
 

@@ -37,7 +37,7 @@ def after_failure(
         asked = task.minimum_wait(error)
     if job.spent:
         return GiveUp(
-            f"not retried: {job.spent} is or holds an iterator, and another attempt would get only "
+            f"not retried: {job.spent} is or holds an iterator, and another attempt might get only "
             "the rest. Give it a list, or what it needs to open its own"
         )
     if asked > policy.max_delay:

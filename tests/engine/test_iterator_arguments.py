@@ -5,15 +5,17 @@ import gc
 import io
 import itertools
 import sqlite3
+import tempfile
 import threading
 import weakref
 from contextlib import closing
 from dataclasses import dataclass
+from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import pytest
 
-from flowkit import Retry, context, dag, node
+from flowkit import Poll, Retry, RunFailed, context, dag, node
 from tests.support.runs import ended, until
 
 AGAIN = Retry(2, delay=0)
@@ -44,8 +46,9 @@ def assert_not_retried(record, name="'given'"):
         (lambda rows: rows, lambda given: given),
         (lambda rows: {"files": [rows]}, lambda given: given["files"][0]),
         (lambda rows: [Batch(rows)], lambda given: given[0].rows),
+        (lambda rows: SimpleNamespace(rows=rows), lambda given: given.rows),
     ],
-    ids=["bare", "nested", "record"],
+    ids=["bare", "nested", "record", "namespace"],
 )
 @pytest.mark.parametrize("make", [csv.reader, iter, io.StringIO])
 def test_a_node_that_may_have_read_some_of_an_iterator_is_not_retried(make, wrap, find):
@@ -67,6 +70,66 @@ def test_nor_is_a_child_dag():
     child = dag(lambda given: load.override(retry=Retry(1))(given), id="child")
     run = ended(dag(lambda: child.as_node(retry=AGAIN)(csv.reader("ab")), id="job"))
     assert_not_retried(run.nodes["child"])
+
+
+@pytest.mark.parametrize(
+    ("inner", "cause"),
+    [
+        (lambda given: given, r"child failed \(not retried: 'given' is or holds an iterator"),
+        (lambda given: node(csv.reader)("ab"), "child/reader has a value that is needed"),
+    ],
+    ids=["given to it", "made in it"],
+)
+def test_the_error_says_why_a_child_was_not_retried(inner, cause):
+    child = dag(lambda given: load.override(retry=Retry(1))(inner(given)), id="child")
+    rows = csv.reader("ab") if "not retried" in cause else None
+    with pytest.raises(RunFailed, match=f"(?s)child/load failed: ConnectionError.*{cause}"):
+        dag(lambda: child.as_node(retry=AGAIN)(rows), id="job").run()
+
+
+def test_a_child_is_not_resumed_on_an_iterator_from_outside_its_body():
+    rows = csv.reader("ab")
+    child = dag(lambda: load.override(retry=Retry(1))(rows), id="child")
+    with pytest.raises(RunFailed, match="child/load may get only the rest of an iterator"):
+        dag(lambda: child.as_node(retry=AGAIN)(), id="job").run()
+
+
+def test_a_wrapper_counts_as_its_file():
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(b"a\nb\n")
+        file.seek(0)
+        assert_not_retried(ended(dag(lambda: load(file), id="job")).nodes["load"])
+        file.seek(0)
+        late = dag(lambda: load(file, lambda f: f if context().attempt > 1 else "x"), id="job")
+        assert late.run().output == [b"a\n", b"b\n"]
+
+
+def test_a_cursor_with_no_rows_is_retried():
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as database:
+
+        def find(cursor):
+            return cursor.execute("VALUES (1), (2)").fetchall() if context().attempt > 1 else "x"
+
+        assert load.run(database.cursor(), find).output == [(1,), (2,)]
+
+
+@pytest.mark.parametrize("backwards", [[2, 1], (2, 1)])
+def test_a_reversed_sequence_is_whole_for_each_attempt(backwards):
+    assert load.run(reversed(backwards)).output == [1, 2]
+
+
+def test_a_generator_given_to_two_nodes_is_whole_for_both():
+    @dag
+    def job():
+        numbers = (n for n in (1, 2))
+        return load(numbers), load({"all": numbers}, lambda given: given["all"])
+
+    assert job.run().output == ([1, 2], [1, 2])
+
+
+def test_a_poll_follows_its_file():
+    line = node(lambda log: log.readline(), id="line", poll=Poll(lambda it: it == "up", every=0))
+    assert line.run(io.StringIO("starting\nup")).output == "up"
 
 
 async def test_nor_is_the_reader_of_an_async_iterator():
@@ -102,7 +165,8 @@ def test_what_loses_nothing_is_retried(tmp_path):
         client.connect()
         return body.read()
 
-    client = MagicMock(**{"connect.side_effect": [ConnectionError, None]})
+    client = MagicMock(spec=io.TextIOWrapper)
+    client.connect = MagicMock(side_effect=[ConnectionError, None])
     with open(tmp_path / "log", "w") as log:
         assert upload.run(client, itertools.cycle("ab"), log, io.BytesIO(b"pdf")).output == b"pdf"
 

@@ -1,15 +1,18 @@
 """Values that are gone, and setups that were torn down."""
 
 import csv
+import gc
 import io
 import threading
+import weakref
 from pathlib import Path
 
 import pytest
 
-from flowkit import ReplayError, dag, node
+from flowkit import DAG, ReplayError, dag, node
 from flowkit.http import Api
 from tests.support.replays import failed, questions
+from tests.support.runs import until
 from tests.support.wire import Wire, reply
 
 
@@ -166,6 +169,68 @@ def test_a_half_read_parameter_must_be_given_again(load, work):
     with pytest.raises(ReplayError, match=r"needs params=\{'rows'.*is an iterator"):
         flow.replay(first)
     assert flow.replay(first, params={"rows": csv.reader("abc")}).output == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    "make", [csv.reader, lambda text: io.StringIO("\n".join(text)), lambda text: map(str, text)]
+)
+def test_an_iterator_from_outside_the_body_must_be_made_anew(make, load, work, place):
+    rows = make("abc")
+    flow = dag(lambda: load(rows), id="flow", store=place)
+    failed(flow.run)
+    work.mend()
+    assert questions(flow) == {"load": "rerun"}
+    assert flow.plan_replay(rerun=["load"]).problems == []
+    rows = make("abc")
+    assert flow.replay().output == ["a", "b", "c"]
+
+
+def test_a_fixed_dag_asks_about_its_file_until_that_is_rewound(load, work, place):
+    with DAG("flow", store=place) as flow:
+        loaded = load(file := io.StringIO("a\nb\nc"))
+    failed(flow.run)
+    work.mend()
+    assert questions(flow) == {"load": "rerun"}
+    file.seek(0)
+    assert flow.replay()[loaded] == ["a", "b", "c"]
+
+
+def test_a_used_up_source_does_not_pass_for_an_empty_list(work, place):
+    ids = (id for id in "abc")
+    flow = dag(lambda: work.mapped("fetch").expand(item=ids), id="flow", store=place)
+    work.breaks("fetch:b")
+    failed(flow.run)
+    work.mend()
+    assert questions(flow) == {"fetch": "rerun"}
+    ids = (id for id in "abc")
+    assert flow.replay().output == ["fetch:a", "fetch:b", "fetch:c"]
+    assert work.ran == ["fetch:b"]
+
+
+def test_iterators_that_lose_nothing_ask_nothing(load, work):
+    unread = csv.reader("xy")
+
+    @dag
+    def flow():
+        made_here = load(csv.reader("abc"))
+        blocked = made_here >> load.override(id="blocked")(unread)
+        return made_here, blocked, made_here >> load.override(id="empty")(row for row in ())
+
+    failed(flow.run)
+    work.mend()
+    assert flow.replay().output == (["a", "b", "c"], ["x", "y"], [])
+
+
+def test_a_stored_run_does_not_keep_the_bodys_iterator_alive(load, sqlite_store):
+    made = []
+
+    @dag(store=sqlite_store)
+    def flow():
+        made.append(weakref.ref(file := io.StringIO("a\nb")))
+        load(file)
+
+    assert not flow.start().wait().ok
+    until(lambda: gc.collect() is not None and made[0]() is None)
 
 
 def test_a_buffer_at_its_start_is_reused(work):

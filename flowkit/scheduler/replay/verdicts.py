@@ -27,6 +27,9 @@ class Inspector(Protocol):
     def may_be_spent(self, kept: Any) -> bool:
         """Whether it is an iterator that a node may have partly read."""
 
+    def gets_leftovers(self, case: Case, past: Past) -> bool:
+        """Whether the body gives this node an iterator that an earlier run may have read."""
+
     def file_times(self, node: str, kept: Any) -> Sequence[float] | None:
         """When each file that this value stands for last changed; `None` if one is gone."""
 
@@ -49,6 +52,13 @@ class Judge:
     def node(self, case: Case, past: Past) -> Verdict:
         name = self._scope.prefix + case.info.id
         choice = self._scope.choice(name)
+        verdict = self._node(name, case, past, choice)
+        if verdict.runs and choice != RERUN and self._inspector.gets_leftovers(case, past):
+            text = "may get only the rest of an iterator. Make that anew, or else accept the rest"
+            return replace(verdict, problems=[Problem(name, text, (RERUN,)), *verdict.problems])
+        return verdict
+
+    def _node(self, name: str, case: Case, past: Past, choice: str | None) -> Verdict:
         was_mapped = case.old and case.old.mapped
         expanded = past.items or (was_mapped and isinstance(past.value, Gathered))
         if expanded and case.info.mapped and choice != ASSUME:
