@@ -76,10 +76,11 @@ def _type_like(default: Any) -> Any:
         return int | float | None
     kind: Any = next((kind for kind in _TYPES_OF_DEFAULTS if isinstance(default, kind)), None)
     inner = set(map(_type_like, default)) if kind in (list, tuple, set) else set()
-    # Text needs no converting, and elements given as JSON have their own types.
+    # Text needs no converting.
     if len(inner) != 1 or inner & {None, str}:
         return kind
-    return kind[(*inner, ...) if kind is tuple else inner.pop()]
+    [element] = inner
+    return kind[element, ...] if kind is tuple else kind[element]
 
 
 def _validate(kind: Any, name: str, value: Any) -> Any:

@@ -80,7 +80,7 @@ def _check_filters(params: Mapping[str, Any]) -> None:
     for name, value in params.items():
         if fields.elements(field := f"params[{name!r}]", value) == []:
             raise InvalidRequest(
-                f"{field} is empty, so this write would go without that filter. "
+                f"{field} is empty, so this call would go without that filter. "
                 "Skip the call, or give None if the name should be left out."
             )
 

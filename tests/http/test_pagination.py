@@ -266,6 +266,17 @@ def test_equal_rows_across_the_first_pages_edge_are_ordinary_if_that_page_has_so
     assert puller(wire(book(rows, 3)), Offset("skip", "take", 3)).run().output == rows
 
 
+def test_so_are_those_that_do_not_begin_the_second_page(wire):
+    rows = [{"kind": kind} for kind in "abcbcad"]
+    assert puller(wire(book(rows, 3)), Offset("skip", "take", 3)).run().output == rows
+
+
+@pytest.mark.parametrize("style", [NextLink("next"), Pages("page", total="n")])
+def test_more_of_something_else_is_no_sign_of_more_rows(wire, style):
+    body = {"rows": [1], "n": 1, "next": None, "facets": {"brand": {"has_more": True}}}
+    assert puller(wire(reply(body)), style).run().output == [1]
+
+
 @pytest.mark.parametrize(
     ("style", "answer"),
     [
@@ -273,6 +284,8 @@ def test_equal_rows_across_the_first_pages_edge_are_ordinary_if_that_page_has_so
         (NextLink(), reply({"rows": [1], "has_more": True}, Link="</1>; rel=first")),
         (NextLink("url"), reply({"rows": [1], "url": None, "has_more": True})),
         (Cursor("at", "cursor"), reply({"rows": [1], "cursor": None, "has_more": True})),
+        (Cursor("at", "cursor"), reply({"rows": [1], "cursor": None, "meta": {"hasMore": True}})),
+        (Cursor("at", "x.end"), reply({"rows": [1], "x": {"end": None, "hasNextPage": True}})),
     ],
 )
 def test_a_first_page_that_says_there_is_more_is_not_the_last(wire, style, answer):

@@ -86,7 +86,11 @@ class Offset(_Counter):
         if len(rows) < self.size:
             return True
         # A server that counts from 1 takes 0 for that, and is then one row behind.
-        return bool(following == len(rows) == len(set(map(repr, rows))))
+        is_first = following == len(rows)
+        return bool(is_first) and len(set(map(repr, rows))) == len(rows)
+
+    def repeatable(self, rows: list[Any], page: int, so_far: int) -> list[Any]:
+        return rows[:1] if page == 2 and so_far >= self.size else rows
 
     def _fixed(self) -> dict[str, Any]:
         return {self.size_param: self.size}

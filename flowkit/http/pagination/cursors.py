@@ -161,7 +161,7 @@ def _doubt_the_end(paginator: NextLink | Cursor, page: Fetched, *, is_there: boo
     if page.position is not None or paginator.total or callable(at):
         return
     missing = f"the body has nothing at {at!r}" if at else "no Link header has a next page"
-    if key := flag_of_more(page.body) if is_there else sign_of_more(page.body, at or ""):
+    if key := (flag_of_more if is_there else sign_of_more)(page.body, at or ""):
         raise PaginationError(
             f"{missing}, yet the body's {key!r} points to more rows. "
             'Set `at` to the path of the next link or cursor, like "meta.next" or "data.-1.id".'

@@ -99,6 +99,10 @@ class Paginator(ABC):
         """Whether the page at the following position could give the last of these rows again."""
         return False
 
+    def repeatable(self, rows: list[Any], page: int, so_far: int) -> list[Any]:
+        """Those of this page's rows among which such a row would be."""
+        return rows
+
     def _asking(self, request: Request, values: dict[str, Any]) -> Request:
         if self.location == "query":
             query = fields.encoded("paginate", values, [])

@@ -61,7 +61,8 @@ def turn(
         mark in progress.recent or seen.setdefault(mark, number) != number
     ):
         raise PaginationError(_SAME_ROWS if paginator.counts else _SAME_PAGE)
-    if progress.edge and progress.edge in map(_mark, rows):
+    repeatable = paginator.repeatable(rows, number, progress.rows) if progress.edge else ()
+    if progress.edge in map(_mark, repeatable):
         raise PaginationError(paginator.overlap)
     if position is None:
         return _last(rows, count, total)

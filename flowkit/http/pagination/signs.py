@@ -13,6 +13,7 @@ _NEXT = re.compile(
     "|continuation(token)?"
 )
 _MORE = re.compile("has(more|next)(page|results|items)?|more|istruncated")
+_ABOUT_PAGES = re.compile("(response)?meta(data)?|pag(e|es|ing|ination)(info)?|data|results?")
 _CURSORS = {"after", "bookmark", "cursor", "marker", "offset", "page", "start", "token"}
 _STEP = re.compile(r"[^./$\[\]]+")  # Also of a JSONPath or a JSON Pointer, which are no places.
 _PUNCTUATION = re.compile(r"[\W_]+")
@@ -40,10 +41,16 @@ def sign_of_more(body: Any, place: str = "") -> str | None:
     return None if denied else sign
 
 
-def flag_of_more(body: Any) -> str | None:
-    """A key like `has_more` that is true."""
-    sign = sign_of_more(body)
-    return sign if sign and _MORE.fullmatch(_word(sign)) else None
+def flag_of_more(body: Any, place: str = "") -> str | None:
+    """A true key like `has_more` that is about the rows, and not about a facet, say."""
+    steps, holders = {_word(step) for step in _STEP.findall(place)}, [body]
+    for holder in holders:
+        for key, value in holder.items() if isinstance(holder, dict) else ():
+            if value is True and _MORE.fullmatch(_word(key)):
+                return str(key)
+            if _word(key) in steps or _ABOUT_PAGES.fullmatch(_word(key)):
+                holders.append(value)
+    return None
 
 
 def _leads_on(value: Any) -> bool:
