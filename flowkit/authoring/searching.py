@@ -7,6 +7,8 @@ from flowkit.model.arguments import CONTAINERS, SCALARS, elements, fields, is_re
 from flowkit.model.values import LAZY
 
 _LARGE = 32
+_MAX_RECORDS = 1000
+"""More than this are rows of data, which are alike throughout and slow to look into."""
 
 
 class Search:
@@ -19,6 +21,7 @@ class Search:
 
     def finds(self, container: Any, wanted: type, also: Collection[type] = LAZY) -> bool:
         stack, seen, large = [container], {id(container)}, []
+        records = 0
         while stack:
             current = stack.pop()
             if id(current) in self._plain and self._plain[id(current)][0] == len(current):
@@ -32,12 +35,18 @@ class Search:
             for value in values:
                 if (kind := type(value)) in SCALARS:
                     continue
-                if isinstance(value, wanted) or kind in also:
+                # By type, because isinstance would wake a lazy proxy.
+                if issubclass(kind, wanted) or kind in also:
                     return True
-                is_container = isinstance(value, CONTAINERS)
-                if (is_container or is_record(value)) and id(value) not in seen:
+                if id(value) in seen:
+                    continue
+                if issubclass(kind, CONTAINERS):
                     seen.add(id(value))
-                    stack.append(value if is_container else fields(value))
+                    stack.append(value)
+                elif records < _MAX_RECORDS and is_record(value):
+                    records += 1
+                    seen.add(id(value))
+                    stack.append(fields(value))
         if len(seen) > _LARGE:
             large.append(container)
         for plain in large:

@@ -49,6 +49,7 @@ class Trace:
         self._lists: dict[Any, list[Any]] = {}
         """What each lazy value gave, for the next node that is given it."""
         self._empty: list[list[Any]] = []
+        """Becomes `Graph.empty`."""
 
     @classmethod
     def of(cls, dag_id: str, body: Callable[..., Any], params: Mapping[str, Any]) -> Graph:
@@ -188,10 +189,13 @@ class Trace:
 
     def _listed(self, lazy: Any) -> list[Any]:
         values = list(lazy)
-        if iter(lazy) is not lazy:
+        if iter(lazy) is not lazy:  # A dict's values, which can be read again.
             return values
-        self._lists[lazy] = values = values or list(self._lists.get(lazy, ()))
-        if not values:
+        if values:
+            self._lists[lazy] = values
+        elif lazy in self._lists:
+            return list(self._lists[lazy])
+        else:
             self._empty.append(values)
         return values
 

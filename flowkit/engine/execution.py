@@ -132,6 +132,8 @@ class Execution:
 
     def _ended(self) -> None:
         driver = self.driver
+        if driver.header.status is RunStatus.COMPLETED:
+            leftovers.forget(driver.header)
         owns_host = driver.header.parent is None and driver.host.needs_closing
         slow = driver.keeper.lease or driver.listeners or driver.stragglers or self._after_run
         if slow or owns_host or driver.header.status is not RunStatus.COMPLETED:

@@ -7,28 +7,33 @@ a notebook's variable, is the same object again, so that is what is looked for.
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 from flowkit.model.arguments import SCALARS, Ref
 from flowkit.model.graph import Call, Graph
-from flowkit.model.iterators import has_moved, parts_of
+from flowkit.model.iterators import can_be_spent, has_moved, parts_of
 from flowkit.model.journal import Header
 
 _REMEMBERED = 64
 _lock = threading.Lock()
 _read: dict[tuple[str, str | None], dict[int, Callable[[], Any]]] = {}
-"""By id, the iterators in each DAG's last run that did not complete. No store can keep them."""
+"""By id, the iterators in each DAG's last run, if that did not complete. No store can keep them."""
 
 
 def remember(header: Header, graph: Graph) -> None:
-    found = _Finder(partial(has_moved, in_use=True)).among(graph.calls.values())
+    found = _Finder(can_be_spent).among(graph.calls.values())
     with _lock:
         _read.pop((header.dag_id, header.source), None)
         if found:
             _read[header.dag_id, header.source] = {id(it): _reference(it) for it in found}
         if len(_read) > _REMEMBERED:
             del _read[next(iter(_read))]
+
+
+def forget(header: Header) -> None:
+    if _read:
+        with _lock:
+            _read.pop((header.dag_id, header.source), None)
 
 
 def given_again(header: Header, graph: Graph) -> set[str]:

@@ -23,8 +23,7 @@ from flowkit.model.journal import Journal
 from flowkit.model.pipeline import ChildTask
 from flowkit.model.record import RunRecord
 from flowkit.model.values import ABSENT, Held, value_of
-from flowkit.scheduler.past import Past
-from flowkit.scheduler.replay.cases import Case, is_guarded
+from flowkit.scheduler.replay.cases import is_guarded
 from flowkit.scheduler.replay.choices import Scope
 from flowkit.scheduler.replay.history import History
 from flowkit.scheduler.replay.plan import ReplayPlan
@@ -117,11 +116,11 @@ class _Inspector:
     def may_be_spent(self, kept: Any) -> bool:
         return may_be_spent(kept)
 
-    def gets_leftovers(self, case: Case, past: Past) -> bool:
-        node = case.info.id
-        if node in self._given_nothing and (case.new_arguments or case.new_sources):
-            return True
-        return node in self._given_again and past.has_acted()
+    def is_given_again(self, node: str) -> bool:
+        return node in self._given_again
+
+    def is_given_nothing(self, node: str) -> bool:
+        return node in self._given_nothing
 
     def file_times(self, node: str, kept: Any) -> list[float] | None:
         try:

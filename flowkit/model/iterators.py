@@ -2,9 +2,11 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from io import IOBase
 from itertools import count, cycle, islice, repeat
 from typing import Any
+from weakref import ProxyTypes
 
 from flowkit.model.arguments import CONTAINERS, SCALARS, elements, fields, is_record
 from flowkit.model.values import Gathered
@@ -21,37 +23,58 @@ def may_be_spent(value: Any, *, in_use: bool = False) -> bool:
     """
     if type(value) is Gathered:
         return any(map(may_be_spent, value.parts))
-    return any(has_moved(part, in_use=in_use) for part in parts_of(value))
+    return any(map(can_be_spent if in_use else has_moved, parts_of(value)))
 
 
 def parts_of(value: Any) -> Iterator[Any]:
     """The value, and what its lists, tuples, dicts and records hold, but for numbers and text."""
     parts = [value]
     for part in islice(parts, _MAX_PARTS):
-        if type(part) not in SCALARS:
+        # By type throughout, because isinstance would wake a lazy proxy, or fail on a dead one.
+        if (kind := type(part)) not in SCALARS:
             yield part
-            if isinstance(part, CONTAINERS):
-                parts += islice(elements(part), _MAX_ELEMENTS)
-            elif is_record(part):
-                parts += fields(part)
+            try:
+                if issubclass(kind, CONTAINERS):
+                    parts += islice(elements(part), _MAX_ELEMENTS)
+                elif is_record(part):
+                    parts += fields(part)
+            except Exception:  # No object may keep a failure from being reported.
+                continue
 
 
-def has_moved(value: Any, *, in_use: bool = False) -> bool:
-    # A MagicMock has every special method, and usually stands for a client.
-    if isinstance(value, CONTAINERS) or type(value).__module__ == "unittest.mock":
+def can_be_spent(value: Any) -> bool:
+    """Whether reading it leaves less for the next reader."""
+    kind: type = type(value)
+    if _is_harmless(kind):
         return False
-    with suppress(Exception):  # Any object may be here, and a pipe or a closed file cannot tell.
+    with suppress(Exception):
         if (file := _file_behind(value)) is not None:
-            value = file
-            return file.readable() and (in_use or file.tell() != 0)
-        if hasattr(type(value), "execute") and value.description is None:
-            return False  # A database cursor that has no rows to give.
-    return isinstance(value, Iterator | AsyncIterator) and not isinstance(value, _ENDLESS)
+            return file.readable()
+        if hasattr(kind, "execute") and value.description is None:
+            return False  # A database cursor that has run no query.
+    return issubclass(kind, Iterator | AsyncIterator)
+
+
+def has_moved(value: Any) -> bool:
+    if not can_be_spent(value):
+        return False
+    with suppress(Exception):  # A pipe or a closed file cannot tell.
+        if (file := _file_behind(value)) is not None:
+            return file.tell() != 0
+    return True
+
+
+@lru_cache
+def _is_harmless(kind: type) -> bool:
+    # A MagicMock and a weak proxy have every special method, and seldom stand for an iterator.
+    is_stand_in = kind.__module__ == "unittest.mock" or kind in ProxyTypes
+    return is_stand_in or issubclass(kind, CONTAINERS + _ENDLESS)
 
 
 def _file_behind(value: Any) -> IOBase | None:
     """Itself, or what it wraps, as a `NamedTemporaryFile` or a web framework's upload does."""
-    if isinstance(value, IOBase):
-        return value
-    file = next((field for field in fields(value) if issubclass(type(field), IOBase)), None)
-    return file if file is not None and hasattr(value, "read") and hasattr(value, "seek") else None
+    file: IOBase
+    for file in (value, *(() if is_record(value) else fields(value))):
+        if issubclass(type(file), IOBase):
+            return file if hasattr(value, "read") and hasattr(value, "seek") else None
+    return None

@@ -144,7 +144,8 @@ class RunRecord:
                 child = self.child(part) if part.started_at else None
                 inner = list(child.setbacks(tolerated=tolerated)) if child else []
                 yield from ((f"{part.id}/{name}", found) for name, found in inner)
-                if not inner or _has_own_cause(part):
+                # A child's node has an error of its own if its run could not be resumed.
+                if not inner or (part.error and part.error.type != "RunFailed"):
                     yield part.id, part
 
     def failures(self) -> list[tuple[str, NodeRun]]:
@@ -179,11 +180,6 @@ def _node_runs(
     return {
         id: NodeRun(info, own.get(id, ()), over, items.get(id, ())) for id, info in shape.items()
     }
-
-
-def _has_own_cause(child: NodeRun) -> bool:
-    """Whether it did more than pass on its run's failure: it was not retried, or not resumed."""
-    return child.error is not None and (bool(child.reason) or child.error.type != "RunFailed")
 
 
 def _set_back(node: NodeRun) -> bool:

@@ -3,7 +3,7 @@
 from flowkit.model.errors import RunFailed
 from flowkit.model.noderun import NodeRun
 from flowkit.model.record import RunRecord
-from flowkit.model.status import RunStatus
+from flowkit.model.status import FAILED, RunStatus
 
 _SHOWN = 5
 _ENDINGS = {
@@ -22,6 +22,7 @@ def run_failed(run: RunRecord) -> RunFailed:
     lines += [f"  {_failure(name, node)}" for name, node in failures[:_SHOWN]]
     if len(failures) > _SHOWN:
         lines.append(f"  ... and {len(failures) - _SHOWN:,} more")
+    lines += _unretried_children(run, {name for name, _ in failures})
     if not failures and (stopped := [name for name, _ in run.setbacks(tolerated=False)]):
         more = ", ..." if len(stopped) > _SHOWN else ""
         lines.append(f"  Stopped part-way: {', '.join(stopped[:_SHOWN])}{more}")
@@ -33,11 +34,20 @@ def run_failed(run: RunRecord) -> RunFailed:
     return error
 
 
+def _unretried_children(run: RunRecord, named: set[str]) -> list[str]:
+    """One line for each reason. Their failures go by the names of the nodes within them."""
+    lines: dict[str, str] = {}
+    for node in run.nodes.values():
+        if node.info.kind == "child" and not node.info.tolerated:
+            for part in node.items or [node]:
+                if part.status is FAILED and part.reason and part.id not in named:
+                    lines.setdefault(part.reason, f"  {part.id} was {part.reason}")
+    return list(lines.values())
+
+
 def _failure(name: str, node: NodeRun) -> str:
     tries = attempts[-1].number if (attempts := node.attempts) else 0
-    text = f"{name} failed{f' after {tries} attempts' if tries > 1 else ''}"
-    if not (node.child_id and node.reason and node.error and node.error.type == "RunFailed"):
-        text += f": {node.error}"  # Else the child's own failures have their lines.
+    text = f"{name} failed{f' after {tries} attempts' if tries > 1 else ''}: {node.error}"
     if node.reason:
         text += f" ({node.reason})"
     return f"{text} (it may have taken effect)" if node.in_doubt else text

@@ -75,7 +75,7 @@ def test_nor_is_a_child_dag():
 @pytest.mark.parametrize(
     ("inner", "cause"),
     [
-        (lambda given: given, r"child failed \(not retried: 'given' is or holds an iterator"),
+        (lambda given: given, "child was not retried: 'given' is or holds an iterator"),
         (lambda given: node(csv.reader)("ab"), "child/reader has a value that is needed"),
     ],
     ids=["given to it", "made in it"],
@@ -85,6 +85,35 @@ def test_the_error_says_why_a_child_was_not_retried(inner, cause):
     rows = csv.reader("ab") if "not retried" in cause else None
     with pytest.raises(RunFailed, match=f"(?s)child/load failed: ConnectionError.*{cause}"):
         dag(lambda: child.as_node(retry=AGAIN)(rows), id="job").run()
+
+
+def test_children_that_were_not_retried_count_once_each():
+    child = dag(lambda n: load.override(retry=Retry(1))([n]), id="child")
+    picky = child.as_node(retry=Retry(2, on=KeyError))
+    with pytest.raises(RunFailed) as raised:
+        dag(lambda: picky.expand(n=range(5)), id="job").run()
+    text = str(raised.value)
+    assert (text.count("/load failed"), text.count("was not retried")) == (5, 1)
+    assert "more" not in text
+
+
+class Unreadable(dict):
+    def values(self):
+        raise RuntimeError("not now")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: Batch(weakref.proxy(Batch([]))), lambda: MagicMock(spec=dict), Unreadable],
+    ids=["dead proxy", "mock of a dict", "dict that raises"],
+)
+def test_no_argument_keeps_a_failure_from_being_retried(make):
+    job = dag(lambda: load(node(make, id="make")(), lambda given: "a"), id="job")
+    assert ended(job).output == ["a"]
+
+
+def test_a_proxy_in_a_record_is_left_alone_while_tracing():
+    assert load.run([Batch(weakref.proxy(Batch([])))], lambda given: "a").output == ["a"]
 
 
 def test_a_child_is_not_resumed_on_an_iterator_from_outside_its_body():

@@ -233,6 +233,20 @@ def test_a_stored_run_does_not_keep_the_bodys_iterator_alive(load, sqlite_store)
     until(lambda: gc.collect() is not None and made[0]() is None)
 
 
+def test_one_that_takes_no_weak_reference_is_let_go_once_a_run_completes(load, work, sqlite_store):
+    made = []
+
+    @dag(store=sqlite_store)
+    def flow():
+        made.append(weakref.ref(file := io.StringIO("b\na")))
+        load(csv.reader(file))
+
+    assert not flow.start().wait().ok
+    work.mend()
+    assert flow.run().ok
+    until(lambda: gc.collect() is not None and made[0]() is None)
+
+
 def test_a_buffer_at_its_start_is_reused(work):
     upload = node(lambda buffer: work.do("upload") and buffer.read(), id="upload")
     flow = dag(lambda: upload(node(lambda: io.BytesIO(b"pdf"), id="render")()), id="flow")

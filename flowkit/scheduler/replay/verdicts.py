@@ -27,8 +27,11 @@ class Inspector(Protocol):
     def may_be_spent(self, kept: Any) -> bool:
         """Whether it is an iterator that a node may have partly read."""
 
-    def gets_leftovers(self, case: Case, past: Past) -> bool:
-        """Whether the body gives this node an iterator that an earlier run may have read."""
+    def is_given_again(self, node: str) -> bool:
+        """Whether the body gives this node an iterator that it gave out in the run before."""
+
+    def is_given_nothing(self, node: str) -> bool:
+        """Whether the body gives this node a lazy value with no elements."""
 
     def file_times(self, node: str, kept: Any) -> Sequence[float] | None:
         """When each file that this value stands for last changed; `None` if one is gone."""
@@ -53,10 +56,17 @@ class Judge:
         name = self._scope.prefix + case.info.id
         choice = self._scope.choice(name)
         verdict = self._node(name, case, past, choice)
-        if verdict.runs and choice != RERUN and self._inspector.gets_leftovers(case, past):
-            text = "may get only the rest of an iterator. Make that anew, or else accept the rest"
+        if verdict.runs and choice != RERUN and (text := self._leftovers(case, past)):
             return replace(verdict, problems=[Problem(name, text, (RERUN,)), *verdict.problems])
         return verdict
+
+    def _leftovers(self, case: Case, past: Past) -> str | None:
+        node = case.info.id
+        if self._inspector.is_given_again(node) and past.has_acted():
+            return "may get only the rest of an iterator. Make that anew, or else accept the rest"
+        if self._inspector.is_given_nothing(node) and (case.new_arguments or case.new_sources):
+            return "is given an empty iterator. If it was used up, make it anew; or else accept it"
+        return None
 
     def _node(self, name: str, case: Case, past: Past, choice: str | None) -> Verdict:
         was_mapped = case.old and case.old.mapped
