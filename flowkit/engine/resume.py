@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from flowkit.engine.journal import LiveJournal
+from flowkit.engine.latest import Latest
 from flowkit.model.errors import ReplayError, UnknownRun
 from flowkit.model.journal import Journal
 from flowkit.model.pipeline import Pipeline
@@ -14,11 +15,10 @@ from flowkit.model.pipeline import Pipeline
 if TYPE_CHECKING:
     from flowkit.store.database import Database
 
-_REMEMBERED = 64
 _lock = threading.Lock()
 _in_memory: WeakValueDictionary[str, LiveJournal] = WeakValueDictionary()
 _earlier_ids: WeakKeyDictionary[LiveJournal, tuple[str, ...]] = WeakKeyDictionary()
-_last_failed: dict[tuple[str, str | None], LiveJournal] = {}
+_last_failed: Latest[LiveJournal] = Latest()
 
 
 def register(journal: LiveJournal, before: Journal | None) -> None:
@@ -37,11 +37,7 @@ def register(journal: LiveJournal, before: Journal | None) -> None:
 def remember_failure(journal: LiveJournal) -> None:
     """Keeps a failed run with no store for `dag.replay()`."""
     header = journal.header()
-    with _lock:
-        _last_failed.pop((header.dag_id, header.source), None)
-        _last_failed[header.dag_id, header.source] = journal
-        if len(_last_failed) > _REMEMBERED:
-            del _last_failed[next(iter(_last_failed))]
+    _last_failed.put(header.dag_id, header.source, journal)
 
 
 def find(pipeline: Pipeline, run: Journal | str | None, database: Database | None) -> Journal:
@@ -52,7 +48,7 @@ def find(pipeline: Pipeline, run: Journal | str | None, database: Database | Non
     elif run is None and database:
         found = database.latest(pipeline.id, pipeline.source)
     elif run is None:
-        found = _last_failed.get((pipeline.id, pipeline.source))
+        found = _last_failed.get(pipeline.id, pipeline.source)
     elif (found := _in_memory.get(run)) is None and database:
         try:
             found = database.journal(run)
