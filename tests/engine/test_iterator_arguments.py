@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
+import attrs
 import pytest
 
 from flowkit import Poll, Retry, RunFailed, context, dag, node
@@ -47,8 +48,9 @@ def assert_not_retried(record, name="'given'"):
         (lambda rows: {"files": [rows]}, lambda given: given["files"][0]),
         (lambda rows: [Batch(rows)], lambda given: given[0].rows),
         (lambda rows: SimpleNamespace(rows=rows), lambda given: given.rows),
+        (attrs.make_class("Slotted", ["rows"], slots=True), lambda given: given.rows),
     ],
-    ids=["bare", "nested", "record", "namespace"],
+    ids=["bare", "nested", "record", "namespace", "attrs"],
 )
 @pytest.mark.parametrize("make", [csv.reader, iter, io.StringIO])
 def test_a_node_that_may_have_read_some_of_an_iterator_is_not_retried(make, wrap, find):
