@@ -183,7 +183,7 @@ class Dask(Crew[_Task]):
         """`None` if its worker was lost first. That concerns no attempt; another follows."""
         await self._install(client)
         ticket = uuid.uuid4().hex
-        comm = await connect(client.scheduler.address, **client.connection_args)
+        comm = await _connected(client)
         with ExitStack() as undo:
             undo.callback(comm.abort)
             await comm.write({"op": relay.OFFER, "ticket": ticket})
@@ -206,6 +206,21 @@ class Dask(Crew[_Task]):
             connection = client.scheduler_comm
             await client.run_on_scheduler(relay.install)
             self._installed = connection
+
+
+async def _connected(client: Client) -> Comm:
+    """Dask's `connect` leaves its socket open if cancelled, so it is left to finish."""
+    connecting = asyncio.ensure_future(connect(client.scheduler.address, **client.connection_args))
+    try:
+        return await asyncio.shield(connecting)
+    except asyncio.CancelledError:
+        connecting.add_done_callback(_abort)
+        raise
+
+
+def _abort(connecting: asyncio.Future[Comm]) -> None:
+    if not connecting.cancelled() and connecting.exception() is None:
+        connecting.result().abort()
 
 
 async def _greeting(comm: Comm, future: Future) -> Any:

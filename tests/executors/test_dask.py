@@ -1,3 +1,4 @@
+import asyncio
 import os
 import signal
 from collections import Counter
@@ -60,6 +61,23 @@ def test_a_node_waits_for_its_resources_without_timing_out_and_can_be_cancelled(
     assert run.wait(PATIENCE).nodes["step"].status == "cancelled"
     until(lambda: tasks_of(client) == 0)
     assert notes(tmp_path / "log") == []
+
+
+def test_a_cancel_while_it_connects_leaves_no_connection_open(dask, monkeypatch):
+    opened, cancelled = [], []
+
+    async def slow_connect(*args, **kwargs):
+        opened.append(comm := await distributed.comm.connect(*args, **kwargs))
+        while not cancelled:
+            await asyncio.sleep(0.01)
+        return comm
+
+    monkeypatch.setattr("flowkit.dask.runner.connect", slow_connect)
+    run = dag(lambda: node(os.getpid, executor=dask)(), id="job").start()
+    until(lambda: opened)
+    run.cancel()
+    cancelled.append(run.wait(PATIENCE))
+    until(lambda: all(comm.closed() for comm in opened))
 
 
 def test_other_work_gets_a_turn_while_a_mapped_node_fills_the_cluster(client, dask, tmp_path):
