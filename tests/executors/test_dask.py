@@ -70,6 +70,7 @@ def test_a_cancel_while_it_connects_leaves_no_connection_open(dask, monkeypatch)
         opened.append(comm := await distributed.comm.connect(*args, **kwargs))
         while not cancelled:
             await asyncio.sleep(0.01)
+        await asyncio.sleep(0.5)  # The cancel reaches this loop a little after the run has ended.
         return comm
 
     monkeypatch.setattr("flowkit.dask.runner.connect", slow_connect)
