@@ -90,6 +90,10 @@ def is_secret(value: object) -> bool:
 
 
 def is_secret_type(kind: type) -> bool:
+    return issubclass(kind, secret_types())
+
+
+def secret_types() -> tuple[Any, ...]:
     types = sys.modules.get("pydantic.types")  # Slow to import, and no secret exists until it is.
-    names = ("SecretStr", "SecretBytes", "Secret")
-    return types is not None and issubclass(kind, tuple(getattr(types, n, ()) for n in names))
+    names = ("SecretStr", "SecretBytes", "Secret") if types else ()
+    return tuple(getattr(types, name, ()) for name in names)

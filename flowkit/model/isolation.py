@@ -17,6 +17,7 @@ from flowkit.model.secrets import Secrets
 from flowkit.model.sharing import Sharing
 from flowkit.model.values import Snapshot, peek
 
+_NEVER_TEXT = frozenset({type(None), bool, int, float})
 _TOO_DEEP = "has tuples nested too deep to be copied. Use lists, or say copy=False"
 
 
@@ -34,7 +35,7 @@ def snapshot(value: Any, secrets: Secrets, copy: bool) -> Any:
             secrets.add(copier.noted)
         if data is not value:
             return Snapshot(data, secrets)
-    if secrets.spellings and not (value is None or type(value) in (int, float, bool)):
+    if type(value) not in _NEVER_TEXT and (secrets.spellings or secrets.unread):
         return Snapshot(value, secrets, live=value)  # For its preview.
     return value
 

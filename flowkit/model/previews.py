@@ -19,6 +19,8 @@ _BRACKETS: dict[Any, str] = {list: "[]", tuple: "()", set: "{}", frozenset: "{}"
 
 
 def preview(value: Any, secrets: Secrets | None = None, most: int = MOST_CHARACTERS) -> str:
+    if secrets is not None:
+        secrets.catch_up()
     text = ""
     try:
         for piece in _pieces(value, secrets, most):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextvars import Context, ContextVar
 from typing import Any
 from urllib.parse import quote, quote_plus
+from weakref import WeakMethod
 
-from flowkit.model.data import is_secret
+from flowkit.model.data import is_secret, secret_types
 from flowkit.model.kinds import OPAQUE, SECRET, walk
 
 MASK = "***"
@@ -17,17 +18,20 @@ _FEW = 50
 """Up to so many of one length, a search for each quickly clears most text."""
 _SHORT = 4
 """One no longer than this is masked only as a word, or it would garble all text."""
+Named = Callable[[], Iterable[Any]]
+"""A method that gives the secrets which a run's code names, among other things."""
 
 
 class Secrets:
     """The secrets that a run has met so far. It is false while there are none."""
 
-    __slots__ = ("_lock", "spellings")
+    __slots__ = ("_lock", "spellings", "unread")
 
     def __init__(self) -> None:
         self.spellings: dict[int, set[str]] = {}
         """By length, so that masking takes no longer for a run whose items have one each."""
-        self._lock = threading.Lock()
+        self.unread: WeakMethod[Named] | None = None
+        self._lock = threading.RLock()
 
     def __bool__(self) -> bool:
         return bool(self.spellings)
@@ -45,11 +49,20 @@ class Secrets:
             if kind is SECRET:
                 self.add(group)
 
+    def catch_up(self) -> None:
+        """Call this before any text is masked. It may be slow, so never under the scheduler."""
+        if self.unread:
+            with self._lock:
+                if self.unread and (named := self.unread()):
+                    self.add(named())
+                self.unread = None
+
     def longest(self) -> int:
         return max(list(self.spellings), default=0)
 
     def clip(self, text: str, most: int) -> str:
         """Masked, and no longer than this. The start of a secret that is cut in two goes too."""
+        self.catch_up()
         if len(text) <= most:
             return self.mask(text)
         masked = self.mask(text[: most - 1])
@@ -76,10 +89,15 @@ class Secrets:
 current_secrets: ContextVar[Secrets | None] = ContextVar("flowkit_secrets", default=None)
 
 
-def secrets_of_run(context: Context, params: Iterable[Any]) -> Secrets:
-    """For a run whose nodes get this context. One that starts within another shares its secrets."""
+def secrets_of_run(context: Context, params: Iterable[Any], named: Named | None) -> Secrets:
+    """For a run whose nodes get this context. One that starts within another shares its secrets.
+
+    `named` is left to `catch_up`, so that a run that shows no text never reads its globals.
+    """
     if (secrets := context.get(current_secrets)) is None:
         context.run(current_secrets.set, secrets := Secrets())
+        if named and secret_types():
+            secrets.unread = WeakMethod(named)
     for value in params:
         if type(value) not in OPAQUE:
             secrets.find(value)

@@ -5,7 +5,7 @@ import traceback
 from urllib.parse import quote
 
 import pytest
-from pydantic import SecretBytes, SecretStr
+from pydantic import BaseModel, SecretBytes, SecretStr
 
 from flowkit import NoValue, ReplayError, Retry, RunFailed, Skip, Store, context, dag, node
 from flowkit.views.text import preview
@@ -99,18 +99,62 @@ class Client:
     def __init__(self):
         self.token = SecretStr(TEXT)
 
-    def call(self):
-        tell(self.token)
+    def reveal(self):
+        return self.token.get_secret_value()
 
 
-@pytest.mark.parametrize(
-    "use",
-    [lambda: tell(TOKEN), lambda token=TOKEN: tell(token), Client().call],
-    ids=["global", "default", "attribute"],
-)
-def test_so_is_one_that_a_stored_runs_code_names(use, sqlite_store):
-    run = ended(dag(lambda: node(use)(), id="job", store=sqlite_store))
-    assert "***" in run.first_error.message and b"sesame" not in everything_in(sqlite_store)
+class Settings(BaseModel):
+    token: SecretStr = TOKEN
+
+
+SETTINGS = Settings()
+NAMED = {
+    "global": lambda: TOKEN.get_secret_value(),
+    "default": lambda token=TOKEN: token.get_secret_value(),
+    "field": lambda: SETTINGS.token.get_secret_value(),
+    "attribute": Client().reveal,
+}
+
+
+def fail(text):
+    raise ValueError(text)
+
+
+def skip(text):
+    raise Skip(text)
+
+
+SHOWN = {
+    "error": (fail, lambda it: it.error.message),
+    "reason": (skip, lambda it: it.reason),
+    "log": (lambda text: context().log.info(text), lambda it: it.logs[0].message),
+    "preview": (lambda text: text, lambda it: preview(it.kept)),
+}
+
+
+@pytest.mark.parametrize("stored", [False, True], ids=["memory", "store"])
+@pytest.mark.parametrize("reveal", NAMED.values(), ids=NAMED)
+@pytest.mark.parametrize(("use", "text_of"), SHOWN.values(), ids=SHOWN)
+def test_so_is_one_that_the_code_names(use, text_of, reveal, stored, sqlite_store):
+    task = node(lambda: use(reveal()), id="use")
+    run = ended(dag(lambda: task(), id="job", store=sqlite_store if stored else None))
+    assert text_of(run.nodes["use"]).strip("'") == "***"
+    if use is not SHOWN["preview"][0]:  # A value is stored as it was returned.
+        assert b"sesame" not in everything_in(sqlite_store)
+
+
+def test_so_is_one_that_a_child_or_a_run_within_a_node_names():
+    task = node(lambda: fail(NAMED["global"]()), id="use")
+    child = dag(lambda: task(), id="child")
+    for body in (lambda: child(), lambda: node(lambda: child.run(), id="outer")()):
+        message = ended(dag(body, id="job")).first_error.message
+        assert "***" in message and "sesame" not in message
+
+
+def test_one_that_is_replaced_after_the_run_stays_masked(monkeypatch):
+    run = node(NAMED["global"], id="reveal").run()
+    monkeypatch.setitem(globals(), "TOKEN", SecretStr("another"))
+    assert preview(run.nodes["reveal"].kept) == "'***'"
 
 
 def test_an_error_that_shows_none_keeps_its_exception():

@@ -36,6 +36,7 @@ class NodeLog:
 
     def add(self, like: Logged, lines: Sequence[str]) -> None:
         """`like` has all that these lines have in common."""
+        self._secrets.catch_up()
         with self._lock:
             taken = 0
             while taken < len(lines) and self._admits(like, self._count + taken):

@@ -187,8 +187,9 @@ class NodeKeys:
                 parts[f"a file like {min(found.states)}"] = found.digest
             else:
                 parts |= {f"file {path}": state for path, state in found.states.items()}
-        mask = self._port.recorder.secrets.mask
-        return {mask(name): self._hashed(digest)[:8] for name, digest in parts.items()}
+        secrets = self._port.recorder.secrets
+        secrets.catch_up()
+        return {secrets.mask(name): self._hashed(digest)[:8] for name, digest in parts.items()}
 
 
 def _parts(inputs: Inputs) -> dict[str, str]:

@@ -76,7 +76,8 @@ class RunHandle:
         if header.parent is None:
             post_mortem.release_earlier(pipeline)
         scheduler = _scheduler(request)
-        secrets = secrets_of_run(variables, header.params.values())
+        named = None if request.database else journal.note_taker.unseen
+        secrets = secrets_of_run(variables, header.params.values(), named)
         lease, save = lifecycle.begin(request, journal), journal.note_taker.notes.save
         recorder = Recorder(lease, secrets, save=save, copy=pipeline.copy)
         callbacks = pipeline.on_event

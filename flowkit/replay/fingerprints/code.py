@@ -61,9 +61,12 @@ class Fingerprints:
         return Bindings([task.code() for task in tasks], self.own)
 
     def variables(
-        self, bindings: Bindings | None = None, inherited: Readings | None = None
+        self,
+        bindings: Bindings | None = None,
+        inherited: Readings | None = None,
+        read: type[Reading] = Reading,
     ) -> GraphVariables:
-        reader = VariableReader(self.own, bindings or Bindings((), self.own), inherited or {})
+        reader = VariableReader(self.own, bindings or Bindings((), self.own), inherited or {}, read)
         code: dict[Task, Group] = {}
         groups = {}
         for node, call in self.calls.items():
@@ -150,6 +153,10 @@ class GraphVariables:
     lists: Mapping[str, str]
     """By mapped node, the digest of those lists, if they hold objects."""
     readings: Readings
+
+    def unseen(self) -> list[Any]:
+        """The secrets and objects among them whose content did not count."""
+        return [each for reading in self.readings.values() for each in reading.unseen]
 
     def labelled(self) -> Iterator[tuple[str, Group | None, str | None, Variable]]:
         """Each with its label, its group, and its node if that group is not shared."""

@@ -25,7 +25,7 @@ from flowkit.replay.fingerprints.digest import (
 )
 from flowkit.replay.fingerprints.owners import PYTHON, Ownership, library_of_module
 from flowkit.replay.fingerprints.source import text_of
-from flowkit.replay.fingerprints.tables import values_of
+from flowkit.replay.fingerprints.tables import is_table, values_of
 
 _COLLECTIONS = (deque, array, ChainMap, UserDict, UserList, Number, *VIEWS)
 _BUILT_IN_DATA = (dict, list, tuple, set, frozenset, str, bytes, Pattern)
@@ -157,6 +157,13 @@ class Reading(ContentDigester):
         if self._in_library:
             raise _Resource
         return super().unreadable(value)
+
+
+class Skimming(Reading):
+    """For what a value holds, and not for its digest: tables and bytes are passed over."""
+
+    def _spell(self, value: Any, write: Callable[[str], None]) -> Iterable[Any]:
+        return () if type(value) is bytes or is_table(value) else super()._spell(value, write)
 
 
 def are_same(one: Any, other: Any) -> bool:

@@ -56,19 +56,22 @@ class Group:
 class VariableReader:
     """Reads each value, global and class once. It takes `inherited` readings as they are."""
 
-    def __init__(self, own: Ownership, bindings: Bindings, inherited: Readings) -> None:
+    def __init__(
+        self, own: Ownership, bindings: Bindings, inherited: Readings, read: type[Reading] = Reading
+    ) -> None:
         self.shared: dict[Any, Group] = {}
         """The groups of globals and classes, and of the nodes that code names."""
         self.readings: Readings = {}
         self._own = own
         self._bindings = bindings
         self._inherited = inherited
+        self._read = read
         self._todo: list[tuple[Group, str, str, Named]] = []
 
     def reading(self, value: Any, *, given: bool) -> Reading:
         key = id(value), given  # A reading keeps its value, and so its id unique.
         if (reading := self.readings.get(key) or self._inherited.get(key)) is None:
-            reading = self.readings[key] = Reading(value, self._own, given=given)
+            reading = self.readings[key] = self._read(value, self._own, given=given)
         return reading
 
     def group(self, kind: str, values: Named) -> Group:
