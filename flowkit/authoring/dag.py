@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MethodType
-from typing import Any, Generic, Literal, Protocol, Self, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, Self, Unpack, overload
 from weakref import WeakValueDictionary
 
 import networkx as nx
@@ -20,7 +20,6 @@ from flowkit.authoring.node import Node
 from flowkit.authoring.params import Signature
 from flowkit.authoring.run import Run
 from flowkit.authoring.scheduling import Scheduled
-from flowkit.authoring.showing import DagPictures
 from flowkit.authoring.trace import Trace, current_trace, open_trace
 from flowkit.authoring.typevars import P, R
 from flowkit.authoring.wiring import Wirable
@@ -37,11 +36,14 @@ from flowkit.model.task import is_async
 from flowkit.replay.plan import ReplayPlan
 from flowkit.scheduler.choices import Choices
 
+if TYPE_CHECKING:
+    from flowkit.views.picture import Picture
+
 _methods: WeakValueDictionary[tuple[object, int], DAG] = WeakValueDictionary()
 """So that a bare `job.sync` is the same child each time that a DAG mentions it."""
 
 
-class DAG(Scheduled, DagPictures, Wirable, Generic[P, R]):
+class DAG(Scheduled, Wirable, Generic[P, R]):
     """A pipeline. Make one with `@dag`, or a fixed one with `with DAG("id") as d:`."""
 
     edits: tuple[Callable[[Graph], Graph], ...] = ()
@@ -256,6 +258,31 @@ class DAG(Scheduled, DagPictures, Wirable, Generic[P, R]):
     def graph(self, /, *args: Any, **params: Any) -> nx.DiGraph[str]:
         """The validated graph for these parameters, keyed by node id."""
         return nx.DiGraph(self._traced(args, params).digraph)
+
+    def draw(self, /, *args: Any, **params: Any) -> Picture:
+        """The graph for these parameters, to show in a notebook or to save. No node runs."""
+        from flowkit.views.picture import Picture  # Jinja is slow to import.
+
+        return Picture(self.id, self._traced(args, params).shape())
+
+    def to_mermaid(self, /, *args: Any, **params: Any) -> str:
+        """The graph for these parameters, as a Mermaid flowchart."""
+        return self.draw(*args, **params).to_mermaid()
+
+    def to_html(self, /, *args: Any, **params: Any) -> str:
+        """The graph for these parameters, as a page that needs no other file."""
+        return self.draw(*args, **params).to_html()
+
+    def _repr_html_(self) -> str:
+        from flowkit.views.pages import undrawn
+
+        if self.parameters.unbound(0, ()):
+            return undrawn(self)
+        try:
+            picture = self.draw()
+        except Exception as error:  # The body is the user's code, and may raise anything.
+            return undrawn(self, error)
+        return picture._repr_html_()
 
     @overload
     def __call__(self, /, *args: P.args, **params: P.kwargs) -> Handle[R]: ...

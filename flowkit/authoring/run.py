@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
 from flowkit.authoring.awaiting import ended
 from flowkit.authoring.handle import Handle
-from flowkit.authoring.showing import RunPictures
 from flowkit.authoring.typevars import R_co
 from flowkit.engine import api
 from flowkit.engine.api import LiveJournal, RunHandle
@@ -23,11 +22,14 @@ from flowkit.model.errors import FlowkitError, NoValue, WaitTimeout
 from flowkit.model.journal import Journal
 from flowkit.model.record import RunRecord
 
+if TYPE_CHECKING:
+    from flowkit.views.picture import Picture
+
 T = TypeVar("T")
 _POLL_SECONDS = 0.05
 
 
-class Run(RunPictures, RunRecord, Generic[R_co]):
+class Run(RunRecord, Generic[R_co]):
     """One run of a DAG: live, finished, or read from a store.
 
     `run[key]` is a node's value, by its id, node or handle, and raises `NoValue` if there is none.
@@ -138,3 +140,29 @@ class Run(RunPictures, RunRecord, Generic[R_co]):
             self.live.stop()
         elif database := api.database_holding(self.journal):
             database.request_cancel(self.id)
+
+    def draw(self) -> Picture:
+        """Its graph alone, coloured by status."""
+        from flowkit.views.picture import Picture  # Jinja is slow to import.
+
+        return Picture.of_run(self)
+
+    def to_mermaid(self) -> str:
+        """Its graph as a Mermaid flowchart, with each node's status."""
+        return self.draw().to_mermaid()
+
+    def to_html(self) -> str:
+        """A report that needs no other file: its graph, errors, timeline, logs and values.
+
+        With over 400 nodes, the timeline has a row for each box. Of many items, up to ten that
+        failed, are running or were retried get rows of their own. Only the latest attempts and log
+        lines are shown; the dashboard's page for a node has all its lines.
+        """
+        from flowkit.views.pages import report
+
+        return report(self)
+
+    def _repr_html_(self) -> str:
+        from flowkit.views.pages import RunView, in_notebook
+
+        return in_notebook("run.html", view=RunView(self))

@@ -6,14 +6,13 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import Context as Variables
 from contextvars import copy_context
 
 from flowkit.authoring import awaiting
 from flowkit.authoring.awaiting import BREATH_SECONDS
 from flowkit.authoring.run import Run
-from flowkit.authoring.showing import show_progress
 from flowkit.authoring.trace import current_trace
 from flowkit.engine import api
 from flowkit.engine.api import RunHandle, RunRequest
@@ -22,8 +21,10 @@ from flowkit.model.context import current_attempt
 from flowkit.model.errors import StoreError
 from flowkit.model.plain_calls import repeatable_caller, started_within
 from flowkit.model.report import run_failed
+from flowkit.views.live import Watch, find_screen
 
 _INTERRUPT_SECONDS = 1.5
+_UNWATCHED = nullcontext()
 _guardians: set[asyncio.Task[None]] = set()
 """A loop holds its tasks only weakly."""
 
@@ -66,7 +67,7 @@ def attend(
             live.when_done(host.dismiss)
             if opened:
                 opened(attended)
-            display.enter_context(show_progress(live))
+            display.enter_context(_show_progress(live))
             live.begin()
             while not host.serve(BREATH_SECONDS):
                 # asyncio.run answers Ctrl-C by cancelling the task that we are blocking.
@@ -80,9 +81,19 @@ def attend(
     return attended
 
 
+def _show_progress(live: RunHandle) -> AbstractContextManager[None]:
+    """Shows the run's progress during the block, if someone is watching.
+
+    A run that a node started is part of that node's work, and gets no display of its own.
+    """
+    if live.pipeline.progress and not current_attempt.get() and (opener := find_screen()):
+        return Watch(live.progress, opener)
+    return _UNWATCHED
+
+
 async def arun(make_request: Callable[[], RunRequest], *, blocks: bool) -> Run:
     live = await _open(make_request, api.open_awaited, blocks=blocks)
-    with show_progress(live):
+    with _show_progress(live):
         live.begin(here=True)
         await _guard(live)
     return result(Run(live.journal, live))
@@ -105,7 +116,7 @@ async def _open(
     *,
     blocks: bool,
 ) -> RunHandle:
-    """If making and opening the order `blocks` on a store, that is done off the loop."""
+    """If making and opening the request `blocks` on a store, that is done off the loop."""
     host = Host(asyncio.get_running_loop())
     if not blocks:
         return open_run(make_request(), host)
