@@ -124,7 +124,7 @@ class Store(HasLocation):
 
         A run that has read a state which is then changed here sets nothing.
         """
-        from flowkit.authoring.stored_state import StateValues  # SQLAlchemy is slow to import.
+        from flowkit.store.state.values import StateValues  # SQLAlchemy is slow to import.
 
         dag_id = checked("state", "dag", _dag_id("state", dag), instance_of(str, "a DAG or its id"))
         return StateValues(self._database(), dag_id, checked("state", "key", key, key_text))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import math
+import sys
 import time
 from collections.abc import Generator
+from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 
-from flowkit.authoring.awaiting import ended
 from flowkit.authoring.handle import Handle
 from flowkit.authoring.typevars import R_co
 from flowkit.engine import api
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _POLL_SECONDS = 0.05
+# A wait without end cannot be interrupted on Windows, nor by a notebook's interrupt_main.
+BREATH_SECONDS = 0.2
 
 
 class Run(RunRecord, Generic[R_co]):
@@ -113,7 +117,7 @@ class Run(RunRecord, Generic[R_co]):
     async def _ended(self) -> Self:
         if self.live:
             self.live.borrow_limits(held_permits.get())
-            await ended(self.live)
+            await end_of(self.live)
         if not self.live or self.live.was_let_go:
             while not await asyncio.wrap_future(in_background(lambda: self.status.ended)):
                 await asyncio.sleep(_POLL_SECONDS)
@@ -166,3 +170,26 @@ class Run(RunRecord, Generic[R_co]):
         from flowkit.views.pages import RunView, in_notebook
 
         return in_notebook("run.html", view=RunView(self))
+
+
+def end_of(live: RunHandle) -> asyncio.Future[None]:
+    """The run's end, as a future of the running loop."""
+    future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    if "ipykernel" in sys.modules:
+        _breathe(future)
+    live.when_done(partial(_resolve, future))
+    return future
+
+
+def _resolve(future: asyncio.Future[None]) -> None:
+    if asyncio._get_running_loop() is not (loop := future.get_loop()):
+        with suppress(RuntimeError):  # The loop is closed.
+            loop.call_soon_threadsafe(_resolve, future)
+    elif not future.done():
+        future.set_result(None)
+
+
+def _breathe(future: asyncio.Future[None]) -> None:
+    """A notebook's interrupt does not wake an idle loop."""
+    if not future.done():
+        future.get_loop().call_later(BREATH_SECONDS, _breathe, future)

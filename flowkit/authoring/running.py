@@ -10,9 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from contextvars import Context as Variables
 from contextvars import copy_context
 
-from flowkit.authoring import awaiting
-from flowkit.authoring.awaiting import BREATH_SECONDS
-from flowkit.authoring.run import Run
+from flowkit.authoring.run import BREATH_SECONDS, Run, end_of
 from flowkit.authoring.trace import current_trace
 from flowkit.engine import api
 from flowkit.engine.api import RunHandle, RunRequest
@@ -132,7 +130,7 @@ async def _open(
 async def _guard(live: RunHandle) -> None:
     """Waits for the run, and cancels it if this task is cancelled."""
     try:
-        await awaiting.ended(live)
+        await end_of(live)
     except asyncio.CancelledError:
         await _cancel(live)
         raise
@@ -160,7 +158,7 @@ async def _cancel(live: RunHandle) -> None:
     A second cancel ends only this wait, since anyio sends one on every turn of the loop.
     """
     live.stop()
-    ended = awaiting.ended(live)
+    ended = end_of(live)
     while not live.over:
         await asyncio.wait([ended], timeout=BREATH_SECONDS)
     await asyncio.wait([ended], timeout=_INTERRUPT_SECONDS)

@@ -4,7 +4,7 @@ import io
 import pickle
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -15,7 +15,7 @@ from uuid import UUID
 
 from sqlalchemy import Row, select
 
-from flowkit.model.checks import suggest
+from flowkit.model.checks import checked, suggest
 from flowkit.model.errors import ParamError, StoreError
 from flowkit.model.previews import preview
 from flowkit.model.state import StateName, checked_name
@@ -145,6 +145,38 @@ def require(database: Database, name: StateName) -> StoredState:
         return state
     known = [str(state.name) for state in listed(database, name.dag_id)]
     raise ParamError(f"{name.dag_id} has no state {name}. {suggest(str(name), known)}".rstrip())
+
+
+class StateValues(MutableMapping[str, Any]):
+    """Those of one DAG and key that are set, by name. Each use goes to the store."""
+
+    def __init__(self, database: Database, dag_id: str, key: str) -> None:
+        self._database, self._dag_id, self._key = database, dag_id, key
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def __getitem__(self, name: str) -> Any:
+        found = find(self._database, StateName(self._dag_id, name, self._key))
+        if found is None or found.data is None:
+            raise KeyError(name)
+        return decode(found.data)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        checked("state", "name", name, checked_name)
+        assign(self._database, StateName(self._dag_id, name, self._key), value)
+
+    def __delitem__(self, name: str) -> None:
+        if name not in list(self):
+            raise KeyError(name)
+        self[name] = None
+
+    def __iter__(self) -> Iterator[str]:
+        found = listed(self._database, self._dag_id, self._key)
+        return iter([state.name.name for state in found if state.data])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 def _as_kind(old: StoredState, value: Any) -> Any:
