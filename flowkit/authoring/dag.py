@@ -20,7 +20,7 @@ from flowkit.authoring.node import Node
 from flowkit.authoring.params import Signature
 from flowkit.authoring.run import Run
 from flowkit.authoring.scheduling import Scheduled
-from flowkit.authoring.trace import Trace, current_trace, open_trace
+from flowkit.authoring.trace import Trace, current_trace
 from flowkit.authoring.typevars import P, R
 from flowkit.authoring.wiring import Wirable
 from flowkit.engine import api
@@ -368,9 +368,6 @@ class DAG(Scheduled, Wirable, Generic[P, R]):
             raise ReplayError(f"replay takes a run or a run id, not a {type(run).__name__}.")
         journal = run.journal if isinstance(run, RunRecord) else run
         return api.request_replay(self, journal, choices, params, running.caller_context())
-
-    def _ends(self, *, last: bool) -> list[Handle[Any]]:
-        return [open_trace(">>").bare(self)]
 
 
 class _Decorator(Protocol):

@@ -214,9 +214,6 @@ class Node(Wirable, Generic[P, R]):
         trace.expand(handle, sources)
         return handle
 
-    def _ends(self, *, last: bool) -> list[Handle[Any]]:
-        return [open_trace(">>").bare(self)]
-
 
 class _Alone(Pipeline):
     """The DAG of `node.run(...)`. Its arguments are no parameters, so no store keeps them."""

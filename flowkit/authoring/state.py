@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from flowkit.authoring.handle import Handle
@@ -64,21 +64,8 @@ class State:
                 "it. Outside a run, use Store(...).state(dag)."
             )
         task = StateTask(function, self.name, self._key, self.initial, sets=sets)
-        first = trace.bare(only := _OnlyCall(self.name, self._key, sets, task, args))
-        if sets and first._call.task is not only.task:
+        # A graph's gets of one state are one node.
+        first = trace.bare((self.name, self._key, sets), partial(Node(task), *args))
+        if sets and first._call.task is not task:
             raise DefinitionError(f"{trace.dag_id} sets {self!r} twice. Set it once, at the end.")
         return first
-
-
-@dataclass(frozen=True)
-class _OnlyCall:
-    """Equal for a graph's gets of one state, so that they are one node. Likewise for its sets."""
-
-    name: str
-    key: str
-    sets: bool
-    task: StateTask = field(compare=False)
-    args: tuple[Any, ...] = field(compare=False)
-
-    def __call__(self) -> Handle[Any]:
-        return Node(self.task)(*self.args)

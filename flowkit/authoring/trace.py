@@ -142,10 +142,10 @@ class Trace:
             self.unused.pop(task.function, None)
         return handle
 
-    def bare(self, origin: Any) -> Handle[Any]:
-        """The one argument-less call for which a node or a DAG stands when it is wired."""
+    def bare(self, origin: Any, call: Callable[[], Handle[Any]] | None = None) -> Handle[Any]:
+        """The one call for which a node, a DAG or a key stands. By default it has no arguments."""
         if origin not in self._bare:
-            self._bare[origin] = origin()
+            self._bare[origin] = (call or origin)()
         return self._bare[origin]
 
     def expand(self, handle: Handle[Any], sources: dict[str | None, Any]) -> None:

@@ -21,6 +21,7 @@ class Builder(Protocol):
 
     dag_id: str
 
+    def bare(self, origin: Any) -> End: ...
     def wire(self, source: End, target: End, *, feeds: bool) -> None: ...
     def make_teardown(self, handle: End, setups: Any) -> None: ...
     def grouping(self, group: Group) -> AbstractContextManager[None]: ...
@@ -51,8 +52,8 @@ class Wirable:
     __slots__ = ()
 
     def _ends(self, *, last: bool) -> Sequence[End]:
-        """The nodes by which it is entered, or with `last`, left."""
-        raise NotImplementedError
+        """The nodes by which it is entered, or with `last`, left. A node or a DAG is one call."""
+        return [open_builder(">>").bare(self)]
 
     def __rshift__(self, other: Any) -> Any:
         link(self, other)
