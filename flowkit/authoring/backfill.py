@@ -15,6 +15,7 @@ from flowkit.authoring.past_ticks import PastTicks
 from flowkit.authoring.run import Run
 from flowkit.engine.api import RunRequest
 from flowkit.model.errors import Problem, ReplayError
+from flowkit.store.triggers import ticks
 
 Listener = Callable[[Run], object]
 Launch = Callable[[RunRequest, Listener], object]
@@ -71,7 +72,7 @@ class Backfill:
         """About the ticks that need a decision. A question that they share is asked once."""
         if not self._left:
             return None
-        left = sorted(tick for ticks in self._left.values() for tick in ticks)
+        left = sorted(tick for alike in self._left.values() for tick in alike)
         names = ", ".join(tick.isoformat() for tick in left[:_TICKS_SHOWN])
         more = f" and {len(left) - _TICKS_SHOWN:,} more" if len(left) > _TICKS_SHOWN else ""
         lines = [f"These ticks were left, since they need a decision: {names}{more}."]
@@ -86,8 +87,6 @@ class Backfill:
         """Keeps servers and other backfills from the DAG's ticks, until told that it need not."""
         with ExitStack() as held:
             if database := self.ticks.database:
-                from flowkit.store.triggers import ticks  # SQLAlchemy is slow to import.
-
                 while not (lock := ticks.lock(database, self.ticks.pipeline.id)):
                     time.sleep(_POLL_SECONDS)
                 held.enter_context(lock)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING
 
 from flowkit.authoring import running
 from flowkit.engine import api
@@ -17,12 +16,12 @@ from flowkit.model.pipeline import Pipeline
 from flowkit.model.record import RunRecord
 from flowkit.model.values import Unsaved
 from flowkit.scheduler.choices import RERUN, Choices
+from flowkit.store.codec.values import save
+from flowkit.store.database import Database
+from flowkit.store.triggers import coverage, ticks
+from flowkit.store.triggers.coverage import Stretch
 from flowkit.triggers.cron import Cron, Moment, SharedTick
 from flowkit.triggers.timetable import Timetable
-
-if TYPE_CHECKING:
-    from flowkit.store.database import Database
-    from flowkit.store.triggers.coverage import Stretch
 
 
 class PastTicks:
@@ -56,8 +55,6 @@ class PastTicks:
 
     def _pass_over_done(self, database: Database) -> None:
         """Two queries spare most ticks a lock. A shared tick's run may be another schedule's."""
-        from flowkit.store.triggers import coverage, ticks  # SQLAlchemy is slow to import.
-
         times = [tick for tick, _ in self.due]
         done = ticks.succeeded(database, self.pipeline.id, set(times) - self._shared.keys())
         span = times[0].timestamp(), times[-1].timestamp()
@@ -101,8 +98,6 @@ class PastTicks:
         """The last run in each line that has this tick's work, and the lines that were pruned."""
         if not (database := self.database):
             return [], []
-        from flowkit.store.triggers import coverage, ticks
-
         dag_id, at = self.pipeline.id, tick.timestamp()
         own = [RunRecord(database.journal(id)) for id in ticks.runs_for(database, dag_id, tick)]
         if shared := self._shared.get(tick):
@@ -165,8 +160,6 @@ def _shared_ticks(
     pipeline: Pipeline, database: Database, due: Sequence[tuple[datetime, Timetable]]
 ) -> dict[datetime, SharedTick]:
     """Raises, before anything has run, if one schedule's run would pass for another's."""
-    from flowkit.store.codec.values import save
-
     crons = defaultdict(list)
     for tick, timetable in due:
         crons[tick].append(timetable.cron)

@@ -103,7 +103,7 @@ def plan_backfill(
     reuse: Iterable[str] = (),
     changed: str | None = None,
 ) -> Backfill:
-    from flowkit.authoring.backfill import Backfill
+    from flowkit.authoring.backfill import Backfill  # SQLAlchemy is slow to import.
     from flowkit.authoring.past_ticks import PastTicks
 
     if not dag.crons:
