@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from types import CodeType
 from typing import Any
@@ -20,39 +21,24 @@ from flowkit.model.stages import Stage
 from flowkit.model.task import Task
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Call:
     """One node of a graph: a task, and its arguments as templates (see `arguments`)."""
 
-    __slots__ = (
-        "args", "code", "expand", "id", "kwargs", "offset", "origin", "setups", "stage", "task",
-        "upstream",
-    )  # fmt: skip
-
-    def __init__(
-        self,
-        id: str,
-        task: Task,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        upstream: list[str],
-        origin: object,
-        code: CodeType,
-        offset: int,
-    ) -> None:
-        self.id = id
-        self.task = task
-        self.args = args
-        self.kwargs = kwargs
-        self.upstream = upstream
-        self.origin = origin
-        """The object that the user called, by which they may name this node."""
-        self.code = code
-        self.offset = offset
-        self.expand: dict[str | None, Any] | None = None
-        """A mapped node's sources by parameter; under `None`, a source of keyword dicts."""
-        self.setups: list[str] | None = None
-        """Not `None` for a teardown."""
-        self.stage: Stage | None = None
+    id: str
+    task: Task
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    upstream: list[str]
+    origin: object
+    """The object that the user called, by which they may name this node."""
+    code: CodeType
+    offset: int
+    expand: dict[str | None, Any] | None = None
+    """A mapped node's sources by parameter; under `None`, a source of keyword dicts."""
+    setups: list[str] | None = None
+    """Not `None` for a teardown."""
+    stage: Stage | None = None
 
     @property
     def site(self) -> str:

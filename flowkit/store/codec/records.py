@@ -88,10 +88,11 @@ class RecordReader:
         if named[0] == "unsaved":
             return Unsaved(named[1], on_purpose=named[2])
         codec, place, size, sums, summary = named
+        checksum = sums[0] if len(sums) == 1 else sums
         if type(place) is str:
-            return Stored(self._backend, codec, size, sums, None, summary, place)
+            return Stored(self._backend, codec, size, checksum, None, summary, place)
         data = self._inline[place : place + size]
-        return Stored(self._backend, intern(codec), size, sums, data, summary)
+        return Stored(self._backend, intern(codec), size, checksum, data, summary)
 
 
 def damaged(backend: Backend, run_id: str) -> StoreError:

@@ -8,6 +8,7 @@ import pickle
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from random import Random
 from typing import Any
 from zlib import crc32
@@ -30,52 +31,30 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_names.seed)
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Stored(ValueRef):
     """A saved value. A small one has no `key`: its `data` is kept beside the entry that names it.
 
     One with a key is in chunks, and has `data` only until it has been committed.
     """
 
-    __slots__ = (
-        "_sums",
-        "backend",
-        "codec",
-        "data",
-        "is_cached",
-        "is_snapshot",
-        "key",
-        "size",
-        "summary",
-    )
-
-    def __init__(
-        self,
-        backend: Backend,
-        codec: str,
-        size: int,
-        sums: Sequence[int],
-        data: bytes | None,
-        summary: str | None = None,
-        key: str | None = None,
-        live: Any = ABSENT,
-    ) -> None:
-        self.live = live
-        self.backend = backend
-        self.codec = codec
-        self.size = size
-        # Most have one, and a container for each would keep the collector busy in a long run.
-        self._sums = sums[0] if len(sums) == 1 else sums
-        self.data = data
-        self.summary = summary
-        self.key = key
-        self.is_snapshot = False
-        self.is_cached = False
-        """The cache names it too, so its run may not delete it."""
+    backend: Backend
+    codec: str
+    size: int
+    checksum: int | Sequence[int]
+    """A list only for several chunks: one for each value would keep the collector busy."""
+    data: bytes | None
+    summary: str | None = None
+    key: str | None = None
+    live: Any = ABSENT
+    is_snapshot: bool = False
+    is_cached: bool = False
+    """The cache names it too, so its run may not delete it."""
 
     @property
     def sums(self) -> Sequence[int]:
         """The checksum of each chunk."""
-        return (self._sums,) if isinstance(self._sums, int) else self._sums
+        return (self.checksum,) if isinstance(self.checksum, int) else self.checksum
 
     def verify(self) -> None:
         """Raises `StoreError` if it is damaged."""
@@ -120,7 +99,7 @@ class Stored(ValueRef):
         if self.codec == JSON and self.live is ABSENT:
             with suppress(StoreError):
                 return self.load()
-        return super().viewable()
+        return ValueRef.viewable(self)  # A dataclass with slots cannot use a bare `super()`.
 
     def release(self) -> None:
         if self.size >= _LARGE_BYTES:
@@ -146,7 +125,7 @@ def save(backend: Backend, run_id: str, live: Any, *, shown: bool = True) -> Val
     data = to_exact_json(value, _SHOWN_BYTES if shown else _INLINE_BYTES)
     if data is not None and len(data) <= _INLINE_BYTES:
         summary = preview(value, masked) if masked else None
-        return Stored(backend, JSON, len(data), (crc32(data),), data, summary, None, live)
+        return Stored(backend, JSON, len(data), crc32(data), data, summary, None, live)
 
     key = f"{run_id}.{_names.getrandbits(64):016x}"
     writer = ChunkWriter(lambda position, chunk: backend.write_chunk(key, position, chunk))
@@ -166,7 +145,7 @@ def save(backend: Backend, run_id: str, live: Any, *, shown: bool = True) -> Val
             backend,
             PICKLE if data is None else JSON,
             writer.size,
-            writer.sums if tail is None else (crc32(tail),),
+            writer.sums if tail is None else crc32(tail),
             tail,
             preview(value, masked),
             key if writer.size > _INLINE_BYTES else None,
