@@ -364,7 +364,7 @@ class Journal(ABC):
 
     @abstractmethod
     def output(self) -> Any:
-        """What the body returned, as a template for `arguments.fill`; perhaps a `ValueRef`."""
+        """What the body returned, as a template for `arguments.fill`. It may unpickle."""
 
     @abstractmethod
     def child(self, run_id: str) -> Journal:

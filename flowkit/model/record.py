@@ -123,7 +123,7 @@ class RunRecord:
         """What the body returned, with values for its handles; `None` unless the run is ok."""
         if not self.ok:
             return None
-        return fill(value_of(self.journal.output()), self._input)
+        return fill(self.journal.output(), self._input)
 
     def _input(self, node_id: str) -> Any:
         node = self.nodes.get(node_id)

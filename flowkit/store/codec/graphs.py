@@ -6,7 +6,7 @@ from typing import Any
 
 from flowkit.model.arguments import Nested, Ref, rebuilt
 from flowkit.model.journal import NodeInfo, Notes
-from flowkit.model.values import ABSENT, ValueRef
+from flowkit.model.values import ValueRef
 from flowkit.store.codec.records import RecordReader, RecordWriter
 
 # This is the format. The order is that in which `NodeInfo` takes them; a new one goes last.
@@ -23,8 +23,13 @@ def pack_graph(writer: RecordWriter, shape: Mapping[str, NodeInfo], output: Any)
 
 
 def unpack_graph(reader: RecordReader) -> tuple[dict[str, NodeInfo], ValueRef]:
+    """The output is left for `load_output`, since it may need unpickling."""
     shape = {row[0]: NodeInfo(*row) for row in reader.content["nodes"]}
-    return shape, _Template(reader.value(reader.content["output"]))
+    return shape, reader.value(reader.content["output"])
+
+
+def load_output(kept: ValueRef) -> Any:
+    return _template(kept.load())
 
 
 def pack_notes(writer: RecordWriter, notes: Notes) -> bytes:
@@ -33,20 +38,6 @@ def pack_notes(writer: RecordWriter, notes: Notes) -> bytes:
 
 def unpack_notes(reader: RecordReader) -> Notes:
     return Notes(*reader.content)
-
-
-class _Template(ValueRef):
-    __slots__ = ("_plain",)
-
-    def __init__(self, plain: ValueRef) -> None:
-        self.live = ABSENT
-        self._plain = plain
-
-    def load(self) -> Any:
-        return _template(self._plain.load())
-
-    def preview(self) -> str:
-        return "(what the DAG's body returned)"
 
 
 def _plain(template: Any) -> list[Any]:

@@ -22,7 +22,7 @@ from flowkit.model.journal import (
 )
 from flowkit.store.backends.backend import Backend
 from flowkit.store.codec.entries import unpack_entries
-from flowkit.store.codec.graphs import unpack_graph, unpack_notes
+from flowkit.store.codec.graphs import load_output, unpack_graph, unpack_notes
 from flowkit.store.codec.headers import header_of
 from flowkit.store.codec.records import RecordReader, damaged
 from flowkit.store.runs import signals
@@ -85,7 +85,7 @@ class StoredJournal(Journal):
         return signals.read(self._backend, self._row.id)
 
     def output(self) -> Any:
-        return self._read_graph()[1]
+        return load_output(kept) if (kept := self._read_graph()[1]) else None
 
     def entries(self) -> Sequence[Entry]:
         if self._is_whole():
