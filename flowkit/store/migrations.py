@@ -1,9 +1,11 @@
 """The format's version: sets up a new store, migrates an older one and refuses a newer one."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Column, Connection, inspect, select
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.schema import CreateColumn
 
 from flowkit.model.errors import StoreError
@@ -65,13 +67,11 @@ def prepare(backend: Backend, *, create: bool) -> None:
 
 
 def _format_of(backend: Backend) -> int | None:
+    # Every run asks, and to look for the table first would slow each.
+    with backend.reading() as connection, suppress(DBAPIError):
+        return _version(connection)
     with backend.reading() as connection:
-        try:
-            return _version(connection)
-        except backend.channel.failures as error:
-            if not backend.is_missing_table(error):
-                raise
-    return None
+        return _version(connection) if inspect(connection).has_table(formats.name) else None
 
 
 def _version(connection: Connection) -> int:

@@ -6,7 +6,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from sqlalchemy import Connection, Executable, Table, bindparam, select
 
@@ -47,6 +47,8 @@ class Backend(ABC):
     location: str
     """Fit to be shown: an absolute folder, or a URL without its password."""
     channel: SharedConnection
+    insert: ClassVar[staticmethod[[Table], Any]]
+    """Makes an INSERT that has `on_conflict_do_update`."""
     fails_alone = False
     """Whether it can go down, and lose commits that were not synced, while this machine runs."""
 
@@ -59,20 +61,12 @@ class Backend(ABC):
         """Does what must come before the tables. Several processes may do so at once."""
 
     @abstractmethod
-    def is_missing_table(self, error: BaseException) -> bool: ...
-
-    @abstractmethod
     def reading(self) -> AbstractContextManager[Connection]: ...
 
     @abstractmethod
     def writing(
         self, *, exclusive: str | None = None, sync: bool = False
     ) -> AbstractContextManager[Connection]: ...
-
-    @staticmethod
-    @abstractmethod
-    def insert(table: Table) -> Any:
-        """An INSERT that has `on_conflict_do_update`."""
 
     @classmethod
     @functools.cache

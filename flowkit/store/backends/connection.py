@@ -74,7 +74,9 @@ class SharedConnection:
         try:
             yield
         except self.failures as error:
-            raise self._explain(driver_error(error)) from None
+            # SQLAlchemy's wrapper would print the statement's parameters.
+            cause = error.orig if isinstance(error, DBAPIError) else None
+            raise self._explain(cause or error) from None
 
     @contextmanager
     def transaction(self, begin: Sequence[str], after: Sequence[str] = ()) -> Iterator[Connection]:
@@ -131,11 +133,6 @@ class SharedConnection:
             with suppress(*self.failures), open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self.cursor.connection.fileno(), inheritable=False)
             self.close()
-
-
-def driver_error(error: BaseException) -> BaseException:
-    """Without SQLAlchemy's wrapper, which would print the statement's parameters."""
-    return (error.orig or error) if isinstance(error, DBAPIError) else error
 
 
 @atexit.register

@@ -7,12 +7,12 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from hashlib import blake2b
 from typing import Any
 
-from sqlalchemy import Connection, NullPool, Table, create_engine, func, select
+from sqlalchemy import Connection, NullPool, create_engine, func, select
 from sqlalchemy.dialects import postgresql
 
 from flowkit.model.errors import MissingPackage, StoreError
 from flowkit.store.backends.backend import Backend, ProcessLock
-from flowkit.store.backends.connection import SharedConnection, driver_error
+from flowkit.store.backends.connection import SharedConnection
 from flowkit.store.backends.locations import Location
 from flowkit.store.schema import batches, chunks, metadata
 
@@ -40,6 +40,7 @@ _BEGIN = {False: ["BEGIN"], True: ["BEGIN; SET LOCAL synchronous_commit = on"]}
 
 
 class Postgres(Backend):
+    insert = staticmethod(postgresql.insert)
     fails_alone = True
 
     def __init__(self, location: Location) -> None:
@@ -84,9 +85,6 @@ class Postgres(Backend):
     def create(self) -> None:
         """The database itself is for its administrator to make."""
 
-    def is_missing_table(self, error: BaseException) -> bool:
-        return isinstance(driver_error(error), psycopg.errors.UndefinedTable)
-
     def reading(self) -> AbstractContextManager[Connection]:
         return self.channel.transaction(["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"])
 
@@ -96,10 +94,6 @@ class Postgres(Backend):
             if exclusive:
                 self.channel.cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_key(exclusive)])
             yield connection
-
-    @staticmethod
-    def insert(table: Table) -> Any:
-        return postgresql.insert(table)
 
     def take_lock(self, token: str) -> ProcessLock:
         return _SessionLock(self, _key(token))

@@ -9,14 +9,13 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from sqlalchemy import Connection, NullPool, Table, create_engine
+from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.dialects import sqlite
 
 from flowkit.model.errors import StoreError
 from flowkit.store.backends.backend import CHUNK_BYTES, Backend, ProcessLock
-from flowkit.store.backends.connection import SharedConnection, driver_error
+from flowkit.store.backends.connection import SharedConnection
 from flowkit.store.schema import batches
 
 if sys.platform != "win32":
@@ -30,6 +29,8 @@ _held: set[_FileLock] = set()
 
 
 class Sqlite(Backend):
+    insert = staticmethod(sqlite.insert)
+
     def __init__(self, folder: str) -> None:
         self.location = folder
         self.locks = Path(folder, "flowkit-locks")
@@ -95,9 +96,6 @@ class Sqlite(Backend):
                     raise
                 time.sleep(0.01)
 
-    def is_missing_table(self, error: BaseException) -> bool:
-        return str(driver_error(error)).startswith("no such table")
-
     def reading(self) -> AbstractContextManager[Connection]:
         return self.channel.transaction(["BEGIN"])
 
@@ -116,10 +114,6 @@ class Sqlite(Backend):
             with self.channel.explained(), suppress(FileNotFoundError), path.open("r+b") as file:
                 os.fsync(file.fileno())
             self._unsynced.discard(path)
-
-    @staticmethod
-    def insert(table: Table) -> Any:
-        return sqlite.insert(table)
 
     def take_lock(self, token: str) -> ProcessLock:
         with self.channel.explained():
