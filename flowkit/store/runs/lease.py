@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
-from flowkit.model.errors import ReplayError, StoreError
+from flowkit.model.errors import ReplayError
 from flowkit.model.journal import (
     Entry,
     Header,
@@ -93,8 +93,6 @@ class Lease(Hold):
     _position = 0
     _stages: StageWriter | None = None
     _ended = False
-    _cancelled: Callable[[], object] | None = None
-    _lost: Callable[[StoreError], object] | None = None
 
     def begin(
         self,
@@ -264,18 +262,18 @@ class Lease(Hold):
         """
         assert self._number is not None
         writer = RecordWriter(self.owner.backend, self.name)
+        end = entries[-1] if entries and type(entries[-1]) is RunEnded else None
         if stages := self._stages:
-            is_last = bool(entries) and type(entries[-1]) is RunEnded
-            entries = stages.take(entries, writer, last=is_last)
-        change = self._final_change(entries)
+            entries = stages.take(entries, writer, last=end is not None)
+        prepare = self.along_with_ok_end
+        change = prepare(end) if end and end.status.ok and prepare else None
         packet = b"" if change else pack_entries(writer, entries)
         changes = self._changes(entries)
         if sync or changes or stages or writer.unwritten or writer.borrowed:
-            # A run that has been reported as ended must not later turn out to have crashed.
-            ends = "ended_at" in changes
             suspends = changes.get("due_at") is not None
-            sync = sync or suspends or (ends and self.owner.backend.fails_alone)
-            with self.owner.lock.writing(sync=sync or bool(change)) as connection:
+            # A run that has been reported as ended must not later turn out to have crashed.
+            must_last = change or suspends or (end and self.owner.backend.fails_alone)
+            with self.owner.lock.writing(sync=sync or bool(must_last)) as connection:
                 if change:
                     change(connection)
                     packet = pack_entries(writer, entries)
@@ -288,26 +286,23 @@ class Lease(Hold):
                     self._update(connection, **changes)
                 if suspends:
                     connection.execute(_DUE_NOW, {"run_id": self.name})
-                if self.may_be_recovered and changes.get("status") is RunStatus.CRASHED:
-                    endings.ask_for_recovery(connection, self.name)
-                if ends and self._woken:
-                    backend = self.owner.backend
-                    endings.end_children(backend, connection, self.name, RunStatus.CANCELLED)
-                if ends and self._replay_of and changes["status"].ok:
-                    endings.resolve(connection, runs.c.id == self._replay_of, "replayed")
+                if end:
+                    self._end(connection, end.status)
             writer.committed()
-            self._ended = ends
+            self._ended = end is not None
             if stages:
                 stages.collect_garbage()
         else:
             self.owner.lock.append(self._number, self._position, packet)
         self._position += bool(entries)
 
-    def _final_change(self, entries: Sequence[Entry]) -> Callable[[Connection], None] | None:
-        prepare = self.along_with_ok_end
-        if prepare and entries and type(end := entries[-1]) is RunEnded and end.status.ok:
-            return prepare(end)
-        return None
+    def _end(self, connection: Connection, status: RunStatus) -> None:
+        if self.may_be_recovered and status is RunStatus.CRASHED:
+            endings.ask_for_recovery(connection, self.name)
+        if self._woken:
+            endings.end_children(self.owner.backend, connection, self.name, RunStatus.CANCELLED)
+        if self._replay_of and status.ok:
+            endings.resolve(connection, runs.c.id == self._replay_of, "replayed")
 
     def _changes(self, entries: Sequence[Entry]) -> dict[str, Any]:
         changes: dict[str, Any] = {}
@@ -329,22 +324,6 @@ class Lease(Hold):
                 if not self.holds_slot:
                     changes.update(active=False)
         return changes
-
-    def watch(self, cancelled: Callable[[], object], lost: Callable[[StoreError], object]) -> None:
-        """Says what to call if another process asks to cancel the run, or its lock is lost."""
-        self._cancelled, self._lost = cancelled, lost
-        if self.owner.is_lost:
-            self.lose()
-
-    def cancel(self) -> None:
-        cancelled = self._cancelled
-        if cancelled:
-            self._cancelled = None
-            cancelled()
-
-    def lose(self) -> None:
-        if lost := self._lost:
-            lost(self.owner.backend.lost())
 
     def give_up(self, connection: Connection) -> None:
         self._cancelled = self._lost = self.along_with_ok_end = None

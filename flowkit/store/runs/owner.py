@@ -141,6 +141,8 @@ class Hold(ABC):
     """Something that is this process's until it is closed, or the process dies."""
 
     owner: Owner
+    _cancelled: Callable[[], object] | None = None
+    _lost: Callable[[StoreError], object] | None = None
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -150,11 +152,20 @@ class Hold(ABC):
     @abstractmethod
     def give_up(self, connection: Connection) -> None: ...
 
-    def cancel(self) -> None:  # noqa: B027
-        """Another process has asked for the run of this name to be cancelled."""
+    def watch(self, cancelled: Callable[[], object], lost: Callable[[StoreError], object]) -> None:
+        """Says what to call if another process cancels the run of this name, or the lock goes."""
+        self._cancelled, self._lost = cancelled, lost
+        if self.owner.is_lost:
+            self.lose()
 
-    def lose(self) -> None:  # noqa: B027
-        """The owner's lock has gone."""
+    def cancel(self) -> None:
+        if cancelled := self._cancelled:
+            self._cancelled = None
+            cancelled()
+
+    def lose(self) -> None:
+        if lost := self._lost:
+            lost(self.owner.backend.lost())
 
     def close(self) -> None:
         self.owner.remove(self)
