@@ -19,6 +19,7 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 import cloudpickle
 
 from flowkit.model.data import is_secret
+from flowkit.model.errors import StoreError
 
 _PYTHON = sys.implementation.cache_tag
 _definitions: WeakKeyDictionary[Any, bytes] = WeakKeyDictionary()
@@ -26,8 +27,27 @@ _classes: WeakValueDictionary[bytes, type] = WeakValueDictionary()
 _with_data: WeakSet[Any] = WeakSet()
 
 
-class HoldsSecret(Exception):
+class Unpicklable(Exception):
+    """Its text says why a value cannot be kept."""
+
+
+class HoldsSecret(Unpicklable):
     """The value holds a `SecretStr` or the like, which no store may."""
+
+    def __str__(self) -> str:
+        return "secrets are never stored"
+
+
+def dump(value: object, file: Any) -> bool:
+    """Returns whether the pickle is plain. Raises `Unpicklable`, or the file's `StoreError`."""
+    try:
+        (pickler := Pickler(file)).dump(value)
+    except (HoldsSecret, StoreError):
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise Unpicklable(f"a {type(value).__name__} cannot be pickled ({cause})") from None
+    return pickler.is_plain
 
 
 class Pickler(pickle.Pickler):

@@ -75,12 +75,9 @@ class MemoryCache(CacheStorage):
 
         value, file = peek(kept), io.BytesIO()
         try:
-            pickling.Pickler(file).dump(value)
-        except pickling.HoldsSecret:
-            raise NotCacheable("secrets are never stored") from None
-        except Exception as error:
-            text = f"a {type(value).__name__} cannot be pickled ({type(error).__name__}: {error})"
-            raise NotCacheable(text) from None
+            pickling.dump(value, file)
+        except pickling.Unpicklable as why:
+            raise NotCacheable(str(why)) from None
         return Pickled(file.getvalue(), preview(value, current_secrets.get())), file.tell()
 
     def put(self, entry: CacheEntry, name: str) -> None:

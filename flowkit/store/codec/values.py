@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 from typing import Any
 from zlib import crc32
@@ -127,17 +128,16 @@ def save(backend: Backend, run_id: str, live: Any, *, shown: bool = True) -> Val
         summary = preview(value, masked) if masked else None
         return Stored(backend, JSON, len(data), crc32(data), data, summary, None, live)
 
+    from flowkit.store import pickling  # Its imports are slow, and many runs need only JSON.
+
     key = f"{run_id}.{_names.getrandbits(64):016x}"
-    writer = ChunkWriter(lambda position, chunk: backend.write_chunk(key, position, chunk))
+    writer = ChunkWriter(partial(backend.write_chunk, key))
     kept, is_plain = None, False
     try:
         if data is not None:
             writer.write(data)
         else:
-            is_plain, unsaved = _pickle(value, writer)
-            if unsaved:
-                unsaved.live = live
-                return unsaved
+            is_plain = pickling.dump(value, writer)
         tail = None if writer.sums else bytes(writer.tail)
         if tail is None:
             writer.flush()
@@ -153,6 +153,10 @@ def save(backend: Backend, run_id: str, live: Any, *, shown: bool = True) -> Val
         )
         kept.is_snapshot = is_plain and writer.size >= _LARGE_BYTES
         return kept
+    except pickling.HoldsSecret as why:
+        return _Secret(str(why), on_purpose=True, live=live)
+    except pickling.Unpicklable as why:
+        return Unsaved(str(why), on_purpose=False, live=live)
     finally:
         if kept is None and writer.sums:
             with suppress(StoreError):
@@ -162,19 +166,3 @@ def save(backend: Backend, run_id: str, live: Any, *, shown: bool = True) -> Val
 def saver_of(key: str) -> str:
     """The id of the run that saved a value."""
     return key.rpartition(".")[0]
-
-
-def _pickle(value: Any, writer: ChunkWriter) -> tuple[bool, Unsaved | None]:
-    """Returns whether the pickle is plain, and what stands for a value that cannot be pickled."""
-    from flowkit.store import pickling  # Its imports are slow, and many runs need only JSON.
-
-    try:
-        (pickler := pickling.Pickler(writer)).dump(value)
-    except pickling.HoldsSecret:
-        return False, _Secret("secrets are never stored", on_purpose=True)
-    except StoreError:
-        raise
-    except Exception as error:
-        reason = f"a {type(value).__name__} cannot be pickled ({type(error).__name__}: {error})"
-        return False, Unsaved(reason, on_purpose=False)
-    return pickler.is_plain, None

@@ -74,14 +74,13 @@ def encode(name: StateName, value: Any) -> Encoded:
         from flowkit.store import pickling  # Its imports are slow.
 
         try:
-            pickling.Pickler(file := io.BytesIO()).dump(value)
+            pickling.dump(value, file := io.BytesIO())
         except pickling.HoldsSecret:
             raise ParamError(
                 f"The state {name} cannot hold a secret, which no store may."
             ) from None
-        except Exception as error:
-            problem = f"The state {name} cannot hold a {type(value).__name__}: {error}."
-            raise ParamError(f"{problem} Give it plain data.") from None
+        except pickling.Unpicklable as why:
+            raise ParamError(f"The state {name} needs plain data: {why}.") from None
         data = file.getvalue()
     return Encoded(data, preview(value), type(value).__name__)
 
