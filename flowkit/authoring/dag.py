@@ -327,7 +327,7 @@ class DAG(Scheduled, Wirable, Generic[P, R]):
         return self._signature.bind(args, kwargs, {}, copy=self.copy)
 
     def rebind(self, bound: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-        names = self._signature.names
+        names = self.parameters.names
         kept = {k: v for k, v in bound.items() if k in names or self.parameters.var_kwargs}
         return self._signature.bind((), changes, kept, copy=self.copy)
 

@@ -24,7 +24,6 @@ class Signature:
         self._name = name
         self._body = body
         self.parameters = Parameters.of(body) if body else Parameters((), (), {})
-        self.names = self.parameters.names
         if self.parameters.var_args or self.parameters.positional_only:
             raise DefinitionError(
                 f"{name}: a DAG's parameters are kept by name, so it takes no *args and no "
@@ -46,9 +45,9 @@ class Signature:
         copy: bool = True,
     ) -> dict[str, Any]:
         """Parameters in `bound` were converted before, and are not converted again."""
-        if not (self.names or args or kwargs or bound):
-            return {}
         parameters = self.parameters
+        if not (args or kwargs or bound or parameters.names):
+            return {}
         try:
             missing = parameters.unbound(len(args), [*kwargs, *bound])
         except TypeError as problem:
@@ -60,7 +59,7 @@ class Signature:
         for name, value in given.items():
             if type(value) in LAZY and not _is_iterator(self._hints.get(name)):
                 given[name] = self._listed(name, value, copy)
-        names = (name for name in self.names if name not in missing)
+        names = (name for name in parameters.names if name not in missing)
         params = {**dict.fromkeys(names), **parameters.defaults, **bound, **given}
         problems: list[str] = []
         for name, adapter in self._adapters.items():
@@ -82,7 +81,7 @@ class Signature:
         """Each parameter's JSON Schema. It is empty if nothing is known of its type."""
         from pydantic import PydanticUserError
 
-        schemas: dict[str, dict[str, Any]] = {name: {} for name in self.names}
+        schemas: dict[str, dict[str, Any]] = {name: {} for name in self.parameters.names}
         for name, default in self.parameters.defaults.items():
             if isinstance(default, bool):
                 schemas[name] = {"type": "boolean"}
@@ -101,7 +100,7 @@ class Signature:
         body = inspect.unwrap(getattr(self._body, "func", self._body)) if self._body else None
         hints: dict[str, Any] = {}
         for name, annotation in getattr(body, "__annotations__", {}).items():
-            if name in self.names:
+            if name in self.parameters.names:
                 holder = SimpleNamespace(__annotations__={name: annotation})
                 with suppress(NameError):  # A name imported only for type checking.
                     hints |= get_type_hints(holder, body.__globals__, include_extras=True)  # type: ignore[union-attr]
