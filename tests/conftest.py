@@ -166,5 +166,5 @@ def store(request):
 def _empty_store(location):
     from flowkit.store.opening import open_database
 
-    open_database(location).backend.channel.close()
+    open_database(location).backend.connection.close()
     return location

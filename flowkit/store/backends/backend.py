@@ -46,8 +46,8 @@ class ProcessLock(ABC):
 class Backend(ABC):
     location: str
     """Fit to be shown: an absolute folder, or a URL without its password."""
-    channel: SharedConnection
     insert: ClassVar[staticmethod[[Table], Any]]
+    connection: SharedConnection
     """Makes an INSERT that has `on_conflict_do_update`."""
     fails_alone = False
     """Whether it can go down, and lose commits that were not synced, while this machine runs."""
@@ -106,11 +106,11 @@ class Backend(ABC):
 
     def cache_packet(self, key: str) -> bytes | None:
         """Through the driver's own cursor, since every cached call asks."""
-        channel = self.channel
-        with channel.turn, channel.explained():
-            mark = "?" if channel.reach(()).dialect.paramstyle == "qmark" else "%s"
+        shared = self.connection
+        with shared.lock, shared.explained():
+            mark = "?" if shared.reach(()).dialect.paramstyle == "qmark" else "%s"
             query = f"SELECT packet FROM {cache.name} WHERE key = {mark}"
-            return next((row[0] for row in channel.cursor.execute(query, (key,)).fetchall()), None)
+            return next((row[0] for row in shared.cursor.execute(query, (key,)).fetchall()), None)
 
     def value_keys(self) -> list[str]:
         return [row.key for row in self.read(select(chunks.c.key).distinct())]

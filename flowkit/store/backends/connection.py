@@ -26,8 +26,8 @@ class SharedConnection:
     """Its engine must be in autocommit mode: transactions are begun here, in plain SQL."""
 
     def __init__(self, engine: Engine, explain: Callable[[BaseException], StoreError]) -> None:
-        self.turn = threading.RLock()
-        self.connection: Connection | None = None
+        self.lock = threading.RLock()
+        self.current: Connection | None = None
         self.cursor: Any = None
         """The driver's own, for statements that are too frequent to go through SQLAlchemy."""
         self.pins = 0
@@ -40,18 +40,18 @@ class SharedConnection:
             _all.add(self)
 
     def open(self) -> Connection:
-        """The caller has the turn."""
-        if self.connection is None:
-            self.connection = self._engine.connect()
-            self.cursor = self.connection.connection.cursor()
+        """The caller holds `lock`."""
+        if self.current is None:
+            self.current = self._engine.connect()
+            self.cursor = self.current.connection.cursor()
             for oldest in list(_open)[: 1 - _MOST_OPEN]:
                 oldest.close_if_idle()
             _open[self] = None
-        return self.connection
+        return self.current
 
     def close(self) -> None:
-        with self.turn:
-            connection, self.connection = self.connection, None
+        with self.lock:
+            connection, self.current = self.current, None
             _open.pop(self, None)
             if connection is not None:
                 with suppress(*self.failures):
@@ -61,12 +61,12 @@ class SharedConnection:
                 connection.close()
 
     def close_if_idle(self) -> None:
-        if self.turn.acquire(blocking=False):
+        if self.lock.acquire(blocking=False):
             try:
                 if not (self.pins or self._in_transaction):
                     self.close()
             finally:
-                self.turn.release()
+                self.lock.release()
 
     @contextmanager
     def explained(self) -> Iterator[None]:
@@ -81,7 +81,7 @@ class SharedConnection:
     @contextmanager
     def transaction(self, begin: Sequence[str], after: Sequence[str] = ()) -> Iterator[Connection]:
         """One that is begun inside another joins it."""
-        with self.turn, self.explained():
+        with self.lock, self.explained():
             if self._in_transaction:
                 yield self.open()
                 return
@@ -94,7 +94,7 @@ class SharedConnection:
                 raise
             finally:
                 self._in_transaction = False
-                for statement in after if self.connection else ():
+                for statement in after if self.current else ():
                     self.cursor.execute(statement)
 
     def reach(self, statements: Sequence[str]) -> Connection:
@@ -113,7 +113,7 @@ class SharedConnection:
         return connection
 
     def _roll_back(self) -> None:
-        if self.connection is not None:
+        if self.current is not None:
             try:
                 self.cursor.connection.rollback()
             except self.failures:
@@ -122,14 +122,14 @@ class SharedConnection:
     def _pause(self) -> None:
         # SQLite's locks go wrong in a child that inherits a connection, even an unused one.
         if self._engine.dialect.name == "sqlite":
-            self.turn.acquire()
+            self.lock.acquire()
             _paused.append(self)
             self.close_if_idle()
 
     def _disown(self) -> None:
         """A child's copy of the socket would keep the parent's session, and its lock, alive."""
-        self.turn, self.pins, self._in_transaction = threading.RLock(), 0, False
-        if self.connection is not None and self._engine.dialect.name != "sqlite":
+        self.lock, self.pins, self._in_transaction = threading.RLock(), 0, False
+        if self.current is not None and self._engine.dialect.name != "sqlite":
             with suppress(*self.failures), open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), self.cursor.connection.fileno(), inheritable=False)
             self.close()
@@ -138,26 +138,26 @@ class SharedConnection:
 @atexit.register
 def close_idle() -> None:
     """Closes every connection that is not in use."""
-    for channel in list(_open):
-        channel.close_if_idle()
+    for shared in list(_open):
+        shared.close_if_idle()
 
 
 def _before_fork() -> None:
     _forking.acquire()
-    for channel in list(_all):
-        channel._pause()
+    for shared in list(_all):
+        shared._pause()
 
 
 def _in_parent() -> None:
     while _paused:
-        _paused.pop().turn.release()
+        _paused.pop().lock.release()
     _forking.release()
 
 
 def _in_child() -> None:
     _in_parent()
-    for channel in list(_all):
-        channel._disown()
+    for shared in list(_all):
+        shared._disown()
 
 
 if hasattr(os, "register_at_fork"):

@@ -63,8 +63,8 @@ class Postgres(Backend):
             isolation_level="AUTOCOMMIT",
             use_native_hstore=False,
         )
-        self.channel = SharedConnection(engine, self._explain)
-        self.lock_channel = SharedConnection(engine, self._explain)
+        self.connection = SharedConnection(engine, self._explain)
+        self.lock_connection = SharedConnection(engine, self._explain)
         self.append = str(batches.insert().compile(engine))
 
     def _connect(self) -> psycopg.Connection[Any]:
@@ -86,13 +86,15 @@ class Postgres(Backend):
         """The database itself is for its administrator to make."""
 
     def reading(self) -> AbstractContextManager[Connection]:
-        return self.channel.transaction(["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"])
+        return self.connection.transaction(["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"])
 
     @contextmanager
     def writing(self, *, exclusive: str | None = None, sync: bool = False) -> Iterator[Connection]:
-        with self.channel.transaction(_BEGIN[sync]) as connection:
+        with self.connection.transaction(_BEGIN[sync]) as connection:
             if exclusive:
-                self.channel.cursor.execute("SELECT pg_advisory_xact_lock(%s)", [_key(exclusive)])
+                self.connection.cursor.execute(
+                    "SELECT pg_advisory_xact_lock(%s)", [_key(exclusive)]
+                )
             yield connection
 
     def take_lock(self, token: str) -> ProcessLock:
@@ -107,7 +109,9 @@ class Postgres(Backend):
         query = f"SELECT data FROM {chunks.name} WHERE key = %s AND position = %s"
         for position in range(count):
             with self.reading():
-                found = self.channel.cursor.execute(query, (key, position), binary=True).fetchone()
+                found = self.connection.cursor.execute(
+                    query, (key, position), binary=True
+                ).fetchone()
             yield found[0] if found else b""
 
     def tidy(self) -> None:
@@ -120,43 +124,43 @@ class _SessionLock(ProcessLock):
     def __init__(self, backend: Postgres, key: int) -> None:
         self._backend = backend
         self._key = key
-        self._channel = channel = backend.lock_channel
-        with channel.turn, channel.explained():
-            self._connection = channel.reach([f"SELECT pg_advisory_lock({key})"])
-            channel.pins += 1
+        self._shared = shared = backend.lock_connection
+        with shared.lock, shared.explained():
+            self._connection = shared.reach([f"SELECT pg_advisory_lock({key})"])
+            shared.pins += 1
 
     def _run(self, statement: str, parameters: dict[str, Any] | None = None) -> None:
-        channel = self._channel
-        with channel.turn:
-            if channel.connection is not self._connection:
+        shared = self._shared
+        with shared.lock:
+            if shared.current is not self._connection:
                 raise self._backend.lost()
             try:
-                channel.cursor.execute(statement, parameters)
-            except channel.failures:
-                if channel.cursor.connection.closed:
-                    channel.close()
+                shared.cursor.execute(statement, parameters)
+            except shared.failures:
+                if shared.cursor.connection.closed:
+                    shared.close()
                     raise self._backend.lost() from None
-                with channel.explained():
+                with shared.explained():
                     raise
 
     def is_held(self) -> bool:
         with suppress(StoreError):
             self._run("SELECT 1")
-        return self._channel.connection is self._connection
+        return self._shared.current is self._connection
 
     def append(self, run: int, position: int, packet: bytes) -> None:
         self._run(self._backend.append, {"run": run, "position": position, "packet": packet})
 
     @contextmanager
     def writing(self, *, sync: bool) -> Iterator[Connection]:
-        with self._channel.transaction(_BEGIN[sync]) as connection:
+        with self._shared.transaction(_BEGIN[sync]) as connection:
             if connection is not self._connection:
                 raise self._backend.lost()
             yield connection
 
     def release(self) -> None:
-        with self._channel.turn, suppress(StoreError):
-            self._channel.pins -= 1
+        with self._shared.lock, suppress(StoreError):
+            self._shared.pins -= 1
             self._run(f"SELECT pg_advisory_unlock({self._key})")
 
 

@@ -41,7 +41,7 @@ class Sqlite(Backend):
         engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=NullPool, isolation_level="AUTOCOMMIT"
         )
-        self.channel = SharedConnection(engine, self._explain)
+        self.connection = SharedConnection(engine, self._explain)
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(
@@ -65,15 +65,15 @@ class Sqlite(Backend):
         )
 
     def exists(self) -> bool:
-        with self.channel.turn, self.channel.explained():
+        with self.connection.lock, self.connection.explained():
             found = self._file.stat() if self._file.exists() else None
             if not (found and self._opened and os.path.samestat(found, self._opened)):
-                self.channel.close()  # It would go on writing to a file that has been deleted.
+                self.connection.close()  # It would go on writing to a file that has been deleted.
             return found is not None
 
     def create(self) -> None:
         folder = self._file.parent
-        with self.channel.turn, self.channel.explained():
+        with self.connection.lock, self.connection.explained():
             folder.mkdir(0o700, parents=True, exist_ok=True)
             # A folder that holds anything else is the user's, to share or commit as they like.
             if not any(folder.iterdir()):
@@ -88,8 +88,8 @@ class Sqlite(Backend):
         deadline = time.monotonic() + _BUSY_SECONDS
         while True:
             try:
-                self.channel.reach(["PRAGMA auto_vacuum=INCREMENTAL", "PRAGMA journal_mode=WAL"])
-                self.channel.cursor.fetchall()
+                self.connection.reach(["PRAGMA auto_vacuum=INCREMENTAL", "PRAGMA journal_mode=WAL"])
+                self.connection.cursor.fetchall()
                 return
             except sqlite3.OperationalError as error:
                 if "locked" not in str(error) or time.monotonic() > deadline:
@@ -97,32 +97,32 @@ class Sqlite(Backend):
                 time.sleep(0.01)
 
     def reading(self) -> AbstractContextManager[Connection]:
-        return self.channel.transaction(["BEGIN"])
+        return self.connection.transaction(["BEGIN"])
 
     def writing(
         self, *, exclusive: str | None = None, sync: bool = False
     ) -> AbstractContextManager[Connection]:
         if not sync:
-            return self.channel.transaction(["BEGIN IMMEDIATE"])
+            return self.connection.transaction(["BEGIN IMMEDIATE"])
         self._sync_files()
-        return self.channel.transaction(
+        return self.connection.transaction(
             ["PRAGMA synchronous=FULL", "BEGIN IMMEDIATE"], ["PRAGMA synchronous=NORMAL"]
         )
 
     def _sync_files(self) -> None:
         for path in list(self._unsynced):
-            with self.channel.explained(), suppress(FileNotFoundError), path.open("r+b") as file:
+            with self.connection.explained(), suppress(FileNotFoundError), path.open("r+b") as file:
                 os.fsync(file.fileno())
             self._unsynced.discard(path)
 
     def take_lock(self, token: str) -> ProcessLock:
-        with self.channel.explained():
+        with self.connection.explained():
             self.locks.mkdir(0o700, exist_ok=True)
             self._sweep_locks()
             return _FileLock(self, self.locks / token)
 
     def is_locked(self, token: str) -> bool:
-        with self.channel.explained():
+        with self.connection.explained():
             try:
                 if sys.platform == "win32":
                     (self.locks / token).unlink()  # Windows refuses while the file is open.
@@ -145,13 +145,13 @@ class Sqlite(Backend):
 
     def tidy(self) -> None:
         self._sweep_locks()
-        with self.channel.turn, self.channel.explained():
-            self.channel.open()
-            self.channel.cursor.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint")
+        with self.connection.lock, self.connection.explained():
+            self.connection.open()
+            self.connection.cursor.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint")
 
     def write_chunk(self, key: str, position: int, data: bytearray) -> None:
         path = self._values / key
-        with self.channel.explained():
+        with self.connection.explained():
             self._values.mkdir(0o700, exist_ok=True)
             with path.open("ab") as file:
                 file.write(data)
@@ -164,7 +164,7 @@ class Sqlite(Backend):
         if not path.exists():
             yield from super().read_chunks(key, count)
             return
-        with self.channel.explained(), path.open("rb") as file:
+        with self.connection.explained(), path.open("rb") as file:
             for _ in range(count):
                 yield file.read(CHUNK_BYTES)
 
@@ -172,7 +172,7 @@ class Sqlite(Backend):
         return [*super().value_keys(), *(path.name for path in self._values.glob("*"))]
 
     def delete_values(self, keys: Sequence[str]) -> None:
-        with self.channel.explained():
+        with self.connection.explained():
             for key in keys:
                 (self._values / key).unlink(missing_ok=True)
         super().delete_values(keys)
@@ -196,15 +196,15 @@ class _FileLock(ProcessLock):
             return False
 
     def append(self, run: int, position: int, packet: bytes) -> None:
-        channel = self._backend.channel
-        with channel.turn:
+        shared = self._backend.connection
+        with shared.lock:
             if not self.is_held():
                 raise self._backend.lost()
             try:
-                channel.open()
-                channel.cursor.execute(_APPEND, (run, position, packet))
-            except channel.failures:
-                with channel.explained():
+                shared.open()
+                shared.cursor.execute(_APPEND, (run, position, packet))
+            except shared.failures:
+                with shared.explained():
                     raise
 
     @contextmanager

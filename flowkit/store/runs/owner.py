@@ -96,7 +96,7 @@ class Owner:
 
     def finish_closing(self) -> None:
         """What cannot be given up now, on a full disk say, is tried again or goes with the lock."""
-        with self.backend.channel.turn, suppress(StoreError):
+        with self.backend.connection.lock, suppress(StoreError):
             for hold in list(self._closing):
                 with self.backend.writing() as connection:
                     hold.give_up(connection)
