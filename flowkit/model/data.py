@@ -89,6 +89,7 @@ def is_secret(value: object) -> bool:
     return is_secret_type(kind)
 
 
+@lru_cache(maxsize=1024)
 def is_secret_type(kind: type) -> bool:
     return issubclass(kind, secret_types())
 
