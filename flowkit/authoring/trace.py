@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, Token
 from typing import Any, cast
 
@@ -139,7 +139,8 @@ class Trace:
             for group in self._groups:
                 group.members.append(handle)
         if self.unused:
-            self.unused.pop(task.function, None)
+            with suppress(TypeError):  # A callable object, such as a dataclass, may have no hash.
+                self.unused.pop(task.function, None)
         return handle
 
     def bare(self, origin: Any, call: Callable[[], Handle[Any]] | None = None) -> Handle[Any]:

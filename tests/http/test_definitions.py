@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import pytest
 from pydantic import SecretStr
@@ -147,3 +148,19 @@ def test_defining_an_api_starts_nothing():
 def test_another_clients_word_for_an_option_points_to_ours(theirs, ours):
     with pytest.raises(DefinitionError, match=f"no option '{theirs}'. Use {ours}"):
         Api("http://127.0.0.1").get(**{theirs: None})
+
+
+def test_a_node_with_no_hash_may_be_called_between_making_an_operator_and_using_it():
+    @dataclass
+    class Constant:
+        value: int
+
+        def __call__(self):
+            return self.value
+
+    @dag
+    def fetch():
+        get = api.get("/{n}")
+        get(n=node(Constant(1))())
+
+    assert list(fetch.graph().edges) == [("Constant", "get_n")]
