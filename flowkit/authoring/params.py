@@ -97,13 +97,15 @@ class Signature:
 
     @cached_property
     def _hints(self) -> dict[str, Any]:
-        body = inspect.unwrap(getattr(self._body, "func", self._body)) if self._body else None
+        body: Any = inspect.unwrap(getattr(self._body, "func", self._body)) if self._body else None
+        if callable(body) and not inspect.isroutine(body):  # Its own annotations are its fields'.
+            body = inspect.unwrap(body.__call__)
         hints: dict[str, Any] = {}
         for name, annotation in getattr(body, "__annotations__", {}).items():
             if name in self.parameters.names:
                 holder = SimpleNamespace(__annotations__={name: annotation})
                 with suppress(NameError):  # A name imported only for type checking.
-                    hints |= get_type_hints(holder, body.__globals__, include_extras=True)  # type: ignore[union-attr]
+                    hints |= get_type_hints(holder, body.__globals__, include_extras=True)
         return hints
 
     @cached_property

@@ -79,3 +79,14 @@ def test_a_method_that_is_a_node_does_not_keep_its_instance():
     del job
     gc.collect()
     assert reference() is None
+
+
+def test_a_callable_object_as_a_body_has_its_parameters_converted():
+    @dataclasses.dataclass
+    class Body:
+        x: str
+
+        def __call__(self, x: int, y: int):
+            return node(max)(x, y)
+
+    assert dag(Body("a field")).run(x="9", y="10").output == 10
