@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import Executable, bindparam, select
 
 from flowkit.model.errors import UnknownRun
 from flowkit.model.journal import (
@@ -26,8 +26,7 @@ from flowkit.store.codec.graphs import load_output, unpack_graph, unpack_notes
 from flowkit.store.codec.headers import header_of
 from flowkit.store.codec.records import RecordReader, damaged
 from flowkit.store.runs import signals
-from flowkit.store.runs.stages import read_stage
-from flowkit.store.schema import batches, graphs, runs
+from flowkit.store.schema import batches, graphs, runs, stage_batches
 
 _ROW = select(runs).where(runs.c.id == bindparam("id"))
 _GRAPH = select(graphs.c.packet).join(runs).where(runs.c.id == bindparam("id"))
@@ -35,8 +34,14 @@ _NOTES = select(graphs.c.notes).join(runs).where(runs.c.id == bindparam("id"))
 _BATCHES = (
     select(batches.c.position, batches.c.packet)
     .join(runs, runs.c.number == batches.c.run)
-    .where(runs.c.id == bindparam("id"), batches.c.position >= bindparam("read"))
+    .where(runs.c.id == bindparam("id"), batches.c.position >= bindparam("first"))
     .order_by(batches.c.position)
+)
+_STAGE_BATCHES = (
+    select(stage_batches.c.position, stage_batches.c.packet)
+    .join(runs, runs.c.number == stage_batches.c.run)
+    .where(runs.c.id == bindparam("id"), stage_batches.c.node == bindparam("node"))
+    .order_by(stage_batches.c.position)
 )
 
 
@@ -90,25 +95,32 @@ class StoredJournal(Journal):
     def entries(self) -> Sequence[Entry]:
         if self._is_whole():
             return self._entries
-        ended, run_id = self.header().status.ended, self._row.id
+        ended = self.header().status.ended
         with self._reading:
-            for position, data in self._backend.read(_BATCHES, id=run_id, read=self._batches_read):
-                if position != self._batches_read:
-                    raise damaged(self._backend, run_id)
-                self._entries += (new := unpack_entries(RecordReader(self._backend, run_id, data)))
+            for new in self._batches(_BATCHES, self._batches_read):
+                self._entries += new
                 if self._graph and RunResumed in map(type, new):  # Its body was traced anew.
                     self._graph = None
                 self._batches_read += 1
         if ended and not self._is_whole():
             self._current_row()
-            raise damaged(self._backend, run_id)
+            raise damaged(self._backend, self._row.id)
         return self._entries
 
     def stage_entries(self, node: str) -> Sequence[NodeEntry]:
-        return read_stage(self._backend, self._row.id, node)
+        found = self._batches(_STAGE_BATCHES, 0, node=node)
+        return [entry for batch in found for entry in batch if isinstance(entry, NodeEntry)]
 
     def child(self, run_id: str) -> Journal:
         return self.database.journal(run_id)
+
+    def _batches(self, query: Executable, first: int, **values: Any) -> Iterator[list[Entry]]:
+        backend, run_id = self._backend, self._row.id
+        rows = backend.read(query, id=run_id, first=first, **values)
+        for expected, (position, packet) in enumerate(rows, first):
+            if position != expected:
+                raise damaged(backend, run_id)
+            yield unpack_entries(RecordReader(backend, run_id, packet))
 
     def _is_whole(self) -> bool:
         return bool(self._entries) and type(self._entries[-1]) is RunEnded

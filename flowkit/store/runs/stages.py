@@ -1,4 +1,4 @@
-"""A run's stages in the store. Each has a log of batches, which is compacted as it grows."""
+"""Writes a run's stages. Each has a log of batches, which is compacted as it grows."""
 
 from __future__ import annotations
 
@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam
 
 from flowkit.model.journal import Entry, NodeEntry
 from flowkit.model.stages import StageLog, StageLogs
 from flowkit.store.backends.backend import Backend, slices
-from flowkit.store.codec.entries import pack_entries, unpack_entries
-from flowkit.store.codec.records import RecordReader, RecordWriter, damaged
+from flowkit.store.codec.entries import pack_entries
+from flowkit.store.codec.records import RecordWriter
 from flowkit.store.codec.values import Stored, saver_of
-from flowkit.store.schema import runs, stage_batches
+from flowkit.store.schema import stage_batches
 
 _LEAST_GROWTH = 512
 """In entries. A log may also grow by its own length, so compacting costs linear time in all."""
@@ -24,12 +24,6 @@ _BYTES_AN_ENTRY = 1 << 12
 _ADD = stage_batches.insert()
 _DROP = stage_batches.delete().where(
     stage_batches.c.run == bindparam("number"), stage_batches.c.node == bindparam("stage")
-)
-_BATCHES = (
-    select(stage_batches.c.position, stage_batches.c.packet)
-    .join(runs, runs.c.number == stage_batches.c.run)
-    .where(runs.c.id == bindparam("id"), stage_batches.c.node == bindparam("node"))
-    .order_by(stage_batches.c.position)
 )
 
 
@@ -108,12 +102,3 @@ class StageWriter:
         for stored in self._stored.values():
             dropped = dropped - stored.keys
         self._backend.delete_values(list(dropped))
-
-
-def read_stage(backend: Backend, run_id: str, node: str) -> list[NodeEntry]:
-    entries: list[Entry] = []
-    for expected, (position, packet) in enumerate(backend.read(_BATCHES, id=run_id, node=node)):
-        if position != expected:
-            raise damaged(backend, run_id)
-        entries += unpack_entries(RecordReader(backend, run_id, packet))
-    return [entry for entry in entries if isinstance(entry, NodeEntry)]
