@@ -164,7 +164,7 @@ class Api(Generic[Shaped_co]):
         except InvalidRequest as problem:
             raise DefinitionError(f"Api.{name}: {problem}") from None
         task = kind("_".join([name, *route.words]), method, route)
-        names = (*task.parameters.positional, *task.parameters.keyword_only)
+        names = task.parameters.names
         for name in route.names:
             if names.count(name) > 1:
                 raise DefinitionError(
