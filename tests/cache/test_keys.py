@@ -1,5 +1,6 @@
 """Whatever a function could tell apart is in its key, and nothing else is."""
 
+import importlib
 import os
 import sqlite3
 import sys
@@ -203,14 +204,32 @@ def test_the_class_of_an_upstream_value_counts():
     assert [run(step) for step in (1, 2, 1)] == [1, 2, 1]
 
 
-def test_a_module_counts_whole_if_it_is_used_whole():
-    features = ModuleType("features")
-    features.a, features.b = 1, 1
-    dotted = node(lambda: features.a, cache=True)
-    picking = node(lambda name: getattr(features, name), cache=True)
-    dotted.run(), picking.run("b")
-    features.b = 2
-    assert only(dotted.run()).cached and picking.run("b").output == 2
+def test_a_module_counts_whole_if_it_is_used_whole(monkeypatch):
+    def importing(name):
+        from lab import features as chosen
+
+        return getattr(chosen, name)
+
+    def importing_one():
+        from lab.features import a
+
+        return a
+
+    lab, features = ModuleType("lab"), ModuleType("lab.features")
+    lab.features, features.a, features.b = features, 1, 1
+    monkeypatch.setitem(sys.modules, "lab", lab)
+    monkeypatch.setitem(sys.modules, "lab.features", features)
+    dotted = [lambda: features.a, lambda: lab.features.a, importing_one]
+    picking = [
+        lambda name: getattr(features, name),
+        lambda name: getattr(lab.features, name),
+        lambda name: getattr(importlib.import_module("lab.features"), name),
+        importing,
+    ]
+    for n in (1, 2):
+        features.b = n
+        assert [only(node(it, cache=True).run()).cached for it in dotted] == [n == 2] * 3
+        assert [node(it, cache=True).run("b").output for it in picking] == [n] * 4
 
 
 def test_a_module_that_is_imported_when_called_counts_as_it_is_loaded(monkeypatch):

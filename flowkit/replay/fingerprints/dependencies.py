@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from flowkit.replay.fingerprints.bindings import Bindings, defaults_of
@@ -89,8 +89,9 @@ class DependencyReader:
         text, uses = text_of(function.__code__), uses_of(function.__code__)
         namespace = function.__globals__
         named = self._bindings.among(namespace, [*text.globals, *sorted(uses.queried)])
-        for builtin in _NOT_FOLLOWED.intersection(text.globals).difference(named, self._ignore):
-            walk.doubt = f"function {function.__name__} uses {builtin}, which may read anything"
+        unknown = _NOT_FOLLOWED.intersection(text.globals).difference(named)
+        for name in unknown.union({"import_module"} & {*text.names}).difference(self._ignore):
+            walk.doubt = f"function {function.__name__} uses {name}, which may read anything"
         walk.texts |= uses.texts
         if "environ" in text.names or "getenv" in text.names:
             for name in sorted(uses.texts.intersection(os.environ).difference(self._ignore)):
@@ -98,24 +99,27 @@ class DependencyReader:
         for name, value in [*named.items(), *self._bindings.closure(function).items()]:
             is_tally = name in uses.only_written and type(value) in _TALLIES
             if not (is_tally or (name.startswith("__") and type(value) is not FunctionType)):
-                names = text.names if name in uses.only_dotted or not text.syntax else None
-                yield from self._named(name, value, names, ())
+                yield from self._named(name, value, function.__code__, ())
         for name, value in defaults_of(function).items():
             if name not in self._ignore:
                 yield f"the default of {name}", value
         for name in text.imports:
             yield from self._imported(name, function, walk)
 
-    def _named(self, name: str, value: Any, names: list[str] | None, within: Any) -> Named:
-        """Of a module, only the attributes among `names` count, if those are known."""
+    def _named(self, name: str, value: Any, code: CodeType, within: Any) -> Named:
+        """Of a module, only the attributes that the code names count, unless it is used whole."""
         if name in self._ignore or name.rpartition(".")[2] in self._ignore:
             return
-        if names is None or type(value) is not ModuleType or not self._is_followed(value):
+        if (
+            name in uses_of(code).whole
+            or type(value) is not ModuleType
+            or not self._is_followed(value)
+        ):
             yield f"variable {name}", value
         elif value not in within:
-            wanted = [each for each in names if not each.startswith("__")]
+            wanted = [each for each in text_of(code).names if not each.startswith("__")]
             for attribute, inner in self._bindings.among(vars(value), wanted).items():
-                yield from self._named(f"{name}.{attribute}", inner, names, (*within, value))
+                yield from self._named(f"{name}.{attribute}", inner, code, (*within, value))
 
     def _is_followed(self, module: ModuleType) -> bool:
         # Through `flowkit`, code may reach `logical_time`.
@@ -132,7 +136,7 @@ class DependencyReader:
                 import_module(spec.name)
         module = sys.modules.get(spec.name if spec else name)
         if type(module) is ModuleType and self._is_followed(module):
-            yield from self._named(name.lstrip("."), module, text.names, ())
+            yield from self._named(name.lstrip("."), module, function.__code__, ())
         elif is_own:
             walk.note(f"module {name}", imported(name, package, text.names, self._own) or "")
         elif top and (version := version_of(top, is_loaded=False)):

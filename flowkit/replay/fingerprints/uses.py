@@ -5,7 +5,9 @@ from __future__ import annotations
 import ast
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import filterfalse
 from types import CodeType
 from typing import Any
 
@@ -18,8 +20,8 @@ _IN_A_QUERY = re.compile(r"@(\w+)")
 class Uses:
     only_written: frozenset[str]
     """Mentioned only as in `calls.append(x)` or `calls += 1`, which tell the function nothing."""
-    only_dotted: frozenset[str]
-    """Mentioned only before a dot, so that no attribute is read but those that it names."""
+    whole: frozenset[str]
+    """The names, like `pkg.models`, that it uses with no further dot. Any attribute may be read."""
     texts: frozenset[str]
     """Its string constants."""
     queried: frozenset[str]
@@ -37,29 +39,34 @@ def uses_of(code: CodeType) -> Uses:
 def _find(code: CodeType, syntax: list[ast.AST]) -> Uses:
     mentions: list[str] = []
     written: list[str] = []
-    dotted: list[str] = []
     for node in syntax:
         if type(node) is ast.Name:
             mentions.append(node.id)
-        elif type(node) is ast.Attribute and type(node.value) is ast.Name:
-            dotted.append(node.value.id)
         elif isinstance(node, ast.stmt) and (name := _written_by(node)):
             written.append(name)
     constants: list[Any] = [constant for part in nested(code) for constant in part.co_consts]
     for constant in constants:
         constants += constant if type(constant) in (tuple, frozenset) else ()
     texts = frozenset(constant for constant in constants if type(constant) is str)
-    return Uses(
-        _all_of(written, mentions),
-        _all_of(dotted, mentions),
-        texts,
-        frozenset(name for text in texts for name in _IN_A_QUERY.findall(text)),
-    )
+    queried = frozenset(name for text in texts for name in _IN_A_QUERY.findall(text))
+    only_written = frozenset(written).difference(Counter(mentions) - Counter(written))
+    return Uses(only_written, queried.union(_used_whole(syntax)), texts, queried)
 
 
-def _all_of(some: list[str], mentions: list[str]) -> frozenset[str]:
-    """The names that have all their mentions among `some`."""
-    return frozenset(some).difference(Counter(mentions) - Counter(some) if some else ())
+def _used_whole(syntax: list[ast.AST]) -> Iterator[str]:
+    """What the function imports goes by its full name, whatever it is called there."""
+    before_a_dot = {node.value for node in syntax if type(node) is ast.Attribute}
+    imported = {}
+    for node in syntax:
+        if type(node) is ast.ImportFrom or type(node) is ast.Import:
+            prefix = f"{module}." if (module := getattr(node, "module", None)) else ""
+            imported |= {alias.asname or alias.name: prefix + alias.name for alias in node.names}
+    for node in filterfalse(before_a_dot.__contains__, syntax):
+        attributes = ""
+        while type(node) is ast.Attribute:
+            node, attributes = node.value, f".{node.attr}{attributes}"
+        if type(node) is ast.Name:
+            yield imported.get(node.id, node.id) + attributes
 
 
 def _written_by(statement: ast.AST) -> str | None:
