@@ -266,6 +266,19 @@ def test_names_within_text(monkeypatch):
     assert "uses globals" in only(node(lambda: globals()["LIMIT"], cache=True).run()).reason
 
 
+def test_an_environment_variable_counts_wherever_its_name_is_written(monkeypatch):
+    def env(name):
+        return os.getenv(name)
+
+    key, look_up = "MODE", node(env, cache=True)
+    users = [node(it, cache=True) for it in (lambda: env("MODE"), lambda: os.environ[key])]
+    job = dag(lambda: [*(it() for it in users), look_up(key), look_up.expand(name=[key])])
+    for mode in "aba":
+        monkeypatch.setenv("MODE", mode)
+        assert (run := job.run()).output == [mode, mode, mode, [mode]]
+    assert all(it.cached for it in run.nodes.values())
+
+
 NAME = "data/sales.csv"
 READERS = {
     "a path": (lambda path: path.read_text(), [Path(NAME)], True),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -96,7 +97,7 @@ class NodeKeys:
         with self._lock:
             if (shared := self._shared) is None or not self._is_steady:
                 shared = self._shared = self._read_shared(self._values.reader(self._policy.ignore))
-        own = self._read_own(job) if self._has_many else {}
+        own = self._read_own(job, shared) if self._has_many else {}
         for each in (*shared.values(), *own.values()):
             if each.doubt:
                 raise NotCacheable(each.doubt)
@@ -162,17 +163,26 @@ class NodeKeys:
             value = fill(template, self._port.lookup, ABSENT)
             value = call.task.parameters.defaults.get(name) if value is ABSENT else value
             inputs[label] = reader.read(label, value)
-        return inputs
+        return inputs | self._environment(inputs, reader)
 
-    def _read_own(self, job: Job) -> Inputs:
+    def _read_own(self, job: Job, shared: Inputs) -> Inputs:
         args, kwargs = self._port.arguments(job)
         reader = self._values.reader(self._policy.ignore)
         if self._call.expand:
             named = self._named((), self._port.source_of(job).own(job.item))
         else:
-            shared = self._shared or {}
             named = (it for it in self._named(args, kwargs) if f"argument {it[0]}" not in shared)
-        return {f"argument {name}": reader.read(f"argument {name}", it) for name, it in named}
+        own = {f"argument {name}": reader.read(f"argument {name}", it) for name, it in named}
+        environment = self._environment(shared | own, reader)
+        return own | {label: it for label, it in environment.items() if label not in shared}
+
+    def _environment(self, inputs: Inputs, reader: DependencyReader) -> Inputs:
+        """If any code reads it, any text may be the name that it looks up, as in `env("MODE")`."""
+        if not any(each.reads_environment for each in inputs.values()):
+            return {}
+        defined = set(os.environ).difference(self._policy.ignore)
+        named = sorted(name for each in inputs.values() for name in defined & each.texts)
+        return {f"environment variable {n}": reader.read(n, os.environ.get(n)) for n in named}
 
     def _named(self, args: Any, kwargs: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         name_at = self._call.task.parameters.name_at

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterator
@@ -34,12 +33,13 @@ class Dependencies:
     """The digests of what it was made of, by the names that explain a miss."""
     paths: Collection[Path] = ()
     texts: Collection[str] = ()
-    """Any of these may name a file."""
+    """Any of these may name a file or an environment variable."""
     libraries: dict[str, str] = field(default_factory=dict)
     doubt: str | None = None
     """Why no key can be made of it."""
     is_data: bool = True
     has_code: bool = False
+    reads_environment: bool = False
 
 
 class DependencyReader:
@@ -93,9 +93,7 @@ class DependencyReader:
         for name in unknown.union({"import_module"} & {*text.names}).difference(self._ignore):
             walk.doubt = f"function {function.__name__} uses {name}, which may read anything"
         walk.texts |= uses.texts
-        if "environ" in text.names or "getenv" in text.names:
-            for name in sorted(uses.texts.intersection(os.environ).difference(self._ignore)):
-                yield f"environment variable {name}", [name, os.environ[name]]
+        walk.reads_environment |= "environ" in text.names or "getenv" in text.names
         for name, value in [*named.items(), *self._bindings.closure(function).items()]:
             is_tally = name in uses.only_written and type(value) in _TALLIES
             if not (is_tally or (name.startswith("__") and type(value) is not FunctionType)):
@@ -149,6 +147,7 @@ class _Walk:
     def __init__(self) -> None:
         self.doubt: str | None = None
         self.texts: set[str] = set()
+        self.reads_environment = False
         self._words: list[str] = []
         self._parts: dict[str, str] = {}
         self._code: dict[int, tuple[int, Any]] = {}
@@ -196,4 +195,5 @@ class _Walk:
             self.doubt,
             self._is_data and not self._code,
             bool(self._code),
+            self.reads_environment,
         )
