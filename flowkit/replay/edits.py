@@ -15,7 +15,17 @@ from flowkit.replay.fingerprints.bindings import Bindings
 from flowkit.replay.fingerprints.code import Fingerprints, GraphVariables, arguments_of, list_label
 from flowkit.replay.fingerprints.digest import LITERALS, Digester, digest
 from flowkit.replay.fingerprints.notes import made_label
-from flowkit.replay.fingerprints.variables import ARGUMENT, CODE, FILE, LOCAL, Group, Variable
+from flowkit.replay.fingerprints.variables import (
+    ARGUMENT,
+    CLASS,
+    CODE,
+    DEFAULT,
+    FILE,
+    IMPORT,
+    VARIABLE,
+    Group,
+    Variable,
+)
 from flowkit.scheduler.choices import Scope
 
 _HIDDEN = Edit("object, which cannot be compared, may have", is_data=True)
@@ -85,9 +95,10 @@ class Comparison:
         noted = [notes[label] for notes in (start, self._notes.end) if label in notes]
         if not noted or now in noted or now == start.get(made_label(node or "", variable.name)):
             return None
-        if now.partition(":")[0] in [each.partition(":")[0] for each in noted]:
+        has_same_data = now.partition(":")[0] in [each.partition(":")[0] for each in noted]
+        if has_same_data or variable.kind is IMPORT:
             return Edit("code has")
-        if self._is_steady(variable):
+        if self._is_steady(variable, node):
             return None
         if variable.kind is FILE:  # One that is gone leaves what was made of it as true as it was.
             return Edit(f"file {variable.value} has", True) if now and not self._crashed else None
@@ -96,14 +107,15 @@ class Comparison:
         if variable.kind is ARGUMENT:
             return Edit(ARGUMENTS, True, True)
         # A new parameter that reaches the code through a closure is an argument in all but name.
-        is_argument = self._scope.new_params and variable.kind in (LOCAL, CODE)
-        is_code = variable.kind is CODE or variable.name.startswith("__")
+        is_argument = self._scope.new_params and node is not None
+        is_code = variable.kind in (CODE, CLASS) or variable.name.startswith("__")
         return Edit("code has" if is_code else f"variable {variable.name} has", True, is_argument)
 
-    def _is_steady(self, variable: Variable) -> bool:
+    def _is_steady(self, variable: Variable, node: str | None) -> bool:
         """A child's notes miss what the rest of the run changed, so its parent's verdict holds."""
         steady = self._scope.steady or frozenset()
-        if self._scope.new_arguments and variable.kind is LOCAL:
+        is_local = node is not None and variable.kind in (VARIABLE, DEFAULT)
+        if self._scope.new_arguments and is_local:
             return self._outside.reaches(variable.value) and variable.name in steady
         return not steady.isdisjoint(_marks(variable))
 

@@ -204,6 +204,15 @@ def test_the_class_of_an_upstream_value_counts():
     assert [run(step) for step in (1, 2, 1)] == [1, 2, 1]
 
 
+def test_a_dag_that_it_runs_counts():
+    def run(rate):
+        inner = dag(lambda: node(lambda: rate)(), id="inner")
+        return node(lambda: inner.run().output, cache=True).run()
+
+    runs = [run(rate) for rate in (1, 2, 1)]
+    assert [(it.output, only(it).cached) for it in runs] == [(1, False), (2, False), (1, True)]
+
+
 def test_a_module_counts_whole_if_it_is_used_whole(monkeypatch):
     def importing(name):
         from lab import features as chosen

@@ -90,6 +90,13 @@ NOTICED = {
         def even(n): return n <= 0 or odd(n - 1)
         @node
         def work(): return even(4)""",
+    "helpers that change places": """
+        def times(n): return lambda: n
+        a, b = map(times, «[2, 3]|[3, 2]»)
+        @node
+        def work(): return a() - b()""",
+    "name in a query": "N = «1|2»\n@node\ndef work(): return 'x > @N'",
+    "library's base class": "class A(«int|float»): pass\n@node\ndef work(): return A()",
     "library function": "from math import «floor|ceil» as f\n@node\ndef work(): return f(0.5)",
     "cached helper": "@functools.cache\ndef a(): return «1|2»\n@node\ndef work(): return a()",
     "helper in a tuple": "T = (lambda: «1|2»,)\n@node\ndef work(): return T[0]()",

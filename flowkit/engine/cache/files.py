@@ -6,7 +6,7 @@ import glob
 import os
 import stat
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -77,7 +77,7 @@ def _remembered(path: str, stamp: object) -> str:
 
 def named_by(value: Dependencies) -> list[str]:
     """Its paths, and the files that its texts name."""
-    texts = value.texts
+    texts: Collection[str] = value.texts
     if len(texts) > _FEW:  # One listing of each folder is quicker than a look for each text.
         texts = list(_listed(texts))
     paths = (os.path.expanduser(t) if t[:1] == "~" else t for t in texts if len(t) < _LONGEST_NAME)

@@ -20,10 +20,8 @@ _HOOKS = ("field_validators", "field_serializers", "model_validators", "model_se
 _MAKERS = ("__init__", "__post_init__")
 
 
-def members_of(cls: type, own: Ownership) -> Iterator[tuple[str, Any]]:
+def members_of(cls: type) -> Iterator[tuple[str, Any]]:
     """Libraries add members that differ between versions, so only those written count."""
-    yield "__bases__", [base for base in cls.__bases__ if own.has_class(base)]
-    yield "__fields__", _fields(cls)
     is_enum = issubclass(cls, Enum)
     for name, member in list(vars(cls).items()):
         is_special = name[:1] == "_" == name[-1] or name in ("_is_protocol", "_abc_impl")
@@ -74,12 +72,14 @@ def _within(member: Any) -> Any:
     return attributes.get("__wrapped__") or attributes.get("func")
 
 
-def _fields(cls: type) -> Any:
+def declaration_of(cls: type) -> Any:
+    """Its bases and its fields."""
     declared = vars(cls)
     fields = declared.get("__pydantic_fields__") or declared.get("__dataclass_fields__") or {}
     members: Mapping[str, Enum] = cls.__members__ if issubclass(cls, Enum) else {}
     decorators = declared.get("__pydantic_decorators__")
     return [
+        cls.__bases__,
         list(_annotations(cls).items()),
         [[getattr(field, key, None) for key in _FIELD_OPTIONS] for field in fields.values()],
         [(name, member.value) for name, member in members.items()],

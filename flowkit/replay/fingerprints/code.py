@@ -27,6 +27,7 @@ from flowkit.replay.fingerprints.variables import (
     CODE,
     FILE,
     Group,
+    Named,
     Readings,
     Variable,
     VariableReader,
@@ -74,7 +75,7 @@ class Fingerprints:
                 code[call.task] = self._group(call.task, reader)
             groups[node] = [code[call.task]]
             if given := self._arguments[node][1]:
-                groups[node].append(reader.group(ARGUMENT, given))
+                groups[node].append(reader.group(given))
         files = {node: list(map(file_variable, by.paths)) for node, (_, by) in self.sources.items()}
         # Anew, since a node may change an object among its items, as fitting a model does.
         lists = {
@@ -91,10 +92,10 @@ class Fingerprints:
         return {call.id: (by.of(call.expand), by) for call, by in mapped}
 
     @cached_property
-    def _arguments(self) -> dict[str, tuple[str, list[tuple[str, Any]]]]:
+    def _arguments(self) -> dict[str, tuple[str, Named]]:
         """Each node's digest of them, and those that hold more than it shows."""
         known: dict[int, tuple[str, bool, Any]] = {}  # One large value may be given to all.
-        found = {}
+        found: dict[str, tuple[str, Named]] = {}
         for node, call in self.calls.items():
             arguments = arguments_of(call)
             words, deeper = list(arguments)[len(call.args) :], []
@@ -108,7 +109,7 @@ class Fingerprints:
                     known[id(value)] = word, bool(has_more), value
                 words.append(known[id(value)][0])
                 if known[id(value)][1]:
-                    deeper.append((name, value))
+                    deeper.append((ARGUMENT, name, value))
             found[node] = hashed("\0".join(words)) if words else "", deeper
         return found
 
@@ -120,7 +121,7 @@ class Fingerprints:
     def _group(self, task: Task, reader: VariableReader) -> Group:
         if function := self._function(task):  # It is no variable: its source says all of it.
             return reader.group_of_function(function)
-        return reader.group(CODE, [("code", self._root(task))])
+        return reader.group([(CODE, "code", self._root(task))])
 
     def _function(self, task: Task) -> FunctionType | None:
         """The task's code, if that is simply one of the user's functions."""

@@ -7,6 +7,7 @@ import ast
 import dis
 import linecache
 import os
+import re
 import threading
 import warnings
 import weakref
@@ -25,6 +26,7 @@ from flowkit.replay.fingerprints.owners import Ownership, module_of
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _NO_MEANING = frozenset({"ctx", "kind", "type_comment"})
+_IN_A_QUERY = re.compile(r"@(\w+)")
 _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _POSTPONED = __future__.annotations.compiler_flag
 
@@ -37,6 +39,8 @@ class Text:
     names: list[str]
     """The globals and attributes that it names."""
     globals: list[str]
+    """Those that it names, and those that its strings may."""
+    strings: frozenset[str]
     imports: list[str]
     """The modules that it imports when called. A relative one has its leading dots."""
     syntax: list[ast.AST]
@@ -56,17 +60,31 @@ def text_of(code: CodeType) -> Text:
         with _lock:
             file = _file(code.co_filename, code.co_flags & _POSTPONED)
             definition = file.definition_of(code)
-        names = sorted({name for part in nested(code) for name in part.co_names})
+        codes = nested(code)
+        names, strings = sorted({name for it in codes for name in it.co_names}), _strings_in(codes)
+        queried = queried_by(strings)
         if definition:
             inner: list[ast.AST] = []
             spelled = _spelled(definition, inner)
-            bare = {node.id for node in inner if type(node) is ast.Name}
-            text = Text(spelled, names, sorted(bare & {*names}), _imports(inner), inner)
+            bare = {node.id for node in inner if type(node) is ast.Name} & {*names}
+            text = Text(spelled, names, sorted(bare | queried), strings, _imports(inner), inner)
         else:  # Any of its names may be a global or a module.
-            text = Text(_bytecode(code), names, names, names, [])
+            text = Text(_bytecode(code), names, sorted({*names, *queried}), strings, names, [])
         _texts[id(code)] = text
         weakref.finalize(code, _texts.pop, id(code), None)
     return text
+
+
+def _strings_in(codes: list[CodeType]) -> frozenset[str]:
+    constants: list[Any] = [constant for code in codes for constant in code.co_consts]
+    for constant in constants:
+        constants += constant if type(constant) in (tuple, frozenset) else ()
+    return frozenset(constant for constant in constants if type(constant) is str)
+
+
+def queried_by(strings: Iterable[str]) -> set[str]:
+    """The variables that these may name, as in pandas' `query("x > @limit")`."""
+    return set(_IN_A_QUERY.findall(" ".join(strings)))
 
 
 def imported(name: str, package: str | None, names: Collection[str], own: Ownership) -> str | None:

@@ -3,54 +3,35 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import filterfalse
-from types import CodeType
 from typing import Any
 
-from flowkit.replay.fingerprints.source import nested, text_of
-
-_IN_A_QUERY = re.compile(r"@(\w+)")
+from flowkit.replay.fingerprints.source import Text, queried_by
 
 
 @dataclass(frozen=True, slots=True)
 class Uses:
-    only_written: frozenset[str]
+    only_written: set[str]
     """Mentioned only as in `calls.append(x)` or `calls += 1`, which tell the function nothing."""
-    whole: frozenset[str]
+    whole: set[str]
     """The names, like `pkg.models`, that it uses with no further dot. Any attribute may be read."""
-    texts: frozenset[str]
-    """Its string constants."""
-    queried: frozenset[str]
-    """The variables that those may name, as in pandas' `query("x > @limit")`."""
 
 
-def uses_of(code: CodeType) -> Uses:
-    text = text_of(code)
+def uses_of(text: Text) -> Uses:
     if text.uses is None:
-        text.uses = _find(code, text.syntax)
+        text.uses = _find(text)
     uses: Uses = text.uses
     return uses
 
 
-def _find(code: CodeType, syntax: list[ast.AST]) -> Uses:
-    mentions: list[str] = []
-    written: list[str] = []
-    for node in syntax:
-        if type(node) is ast.Name:
-            mentions.append(node.id)
-        elif isinstance(node, ast.stmt) and (name := _written_by(node)):
-            written.append(name)
-    constants: list[Any] = [constant for part in nested(code) for constant in part.co_consts]
-    for constant in constants:
-        constants += constant if type(constant) in (tuple, frozenset) else ()
-    texts = frozenset(constant for constant in constants if type(constant) is str)
-    queried = frozenset(name for text in texts for name in _IN_A_QUERY.findall(text))
-    only_written = frozenset(written).difference(Counter(mentions) - Counter(written))
-    return Uses(only_written, queried.union(_used_whole(syntax)), texts, queried)
+def _find(text: Text) -> Uses:
+    mentions = Counter(node.id for node in text.syntax if type(node) is ast.Name)
+    written = Counter(_written_by(node) for node in text.syntax if isinstance(node, ast.stmt))
+    only_written = {name for name, count in mentions.items() if written[name] == count}
+    return Uses(only_written, {*_used_whole(text.syntax), *queried_by(text.strings)})
 
 
 def _used_whole(syntax: list[ast.AST]) -> Iterator[str]:
