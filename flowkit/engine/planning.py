@@ -31,7 +31,7 @@ from flowkit.replay.fingerprints.bindings import Bindings
 from flowkit.replay.fingerprints.code import Fingerprints
 from flowkit.replay.fingerprints.items import paths_in
 from flowkit.replay.fingerprints.variables import Readings
-from flowkit.replay.history import Children, History
+from flowkit.replay.history import History
 from flowkit.replay.plan import ReplayPlan
 from flowkit.replay.planner import plan_replay
 from flowkit.scheduler.choices import Scope
@@ -52,23 +52,7 @@ def plan(
 
 def has_acted_unsafely(journal: Journal) -> bool:
     """Whether an unsafe node has acted in this run, a replay of it, or a child."""
-    journal = newest(journal)
-    return History(RunRecord(journal)).is_unsafe(_histories(journal))
-
-
-def _histories(parent: Journal) -> Children:
-    """Finds those of its children, and then of theirs."""
-    homes: dict[str, Journal] = {}
-
-    @cache
-    def history_of(run_id: str) -> History:
-        child = newest(homes.get(run_id, parent).child(run_id))
-        history = History(RunRecord(child))
-        for prior in history.priors.values():
-            homes.update((part.child, child) for part in (prior, *prior.parts()) if part.child)
-        return history
-
-    return history_of
+    return History(RunRecord(newest(journal)), newest).is_unsafe()
 
 
 def check_names(result: ReplayPlan, scope: Scope) -> None:
@@ -118,7 +102,6 @@ class _Inspector:
         self._expansions: dict[str, Expansion] = {}
         self._fingerprints = Fingerprints(graph or Graph({}))
         self._comparison: Comparison | None = None
-        self.history_of = _histories(before)
         self.edits: Mapping[str, Edit] = {}
         self.steady: frozenset[str | int] | None = None
 
@@ -155,6 +138,9 @@ class _Inspector:
         database = database_holding(journal)
         other = database and not journal.header().parent and database.other_run(self._before.id)
         return {*journal.notes().end, *other.notes().end} if other else ()
+
+    def newest(self, child: Journal) -> Journal:
+        return newest(child)
 
     def edited_items(self, node: str) -> Collection[str]:
         if not (self._comparison and (files := self._comparison.item_files.get(node))):

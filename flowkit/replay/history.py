@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 
-from flowkit.model.journal import Awaiting, Carried, NodeEntry, NodeInfo
+from flowkit.model.journal import Awaiting, Carried, Journal, NodeEntry, NodeInfo
 from flowkit.model.noderun import NodeRun
 from flowkit.model.record import RunRecord, by_node
 from flowkit.model.stagerun import StageRun
@@ -17,8 +17,6 @@ from flowkit.model.status import BLOCKED, CANCELLED, COMPLETED
 from flowkit.replay.plan import Verdict
 from flowkit.scheduler.prior import PriorState
 
-Children = Callable[[str], "History"]
-"""Gives the history of a child run, by its id."""
 _DROPPED = "[*]"
 """After a mapped node's id, names its shelf of items. No node's id has a bracket."""
 
@@ -28,21 +26,13 @@ def is_finished(prior: PriorState) -> bool:
     return prior.status.ended and prior.status is not CANCELLED
 
 
-def has_acted_unsafely(info: NodeInfo, prior: PriorState, history_of: Children) -> bool:
-    """Whether this node or item, or a child run of it, did what may not be done again unasked."""
-    if info.is_guarded or info.kind != "child":
-        return info.is_guarded and prior.has_acted()
-    # Nothing is known of the nodes of a child that was assumed done.
-    return any(
-        history_of(part.child).is_unsafe(history_of)
-        if part.child
-        else part.status is COMPLETED and not (info.mapped and part.items)
-        for part in (prior.parts() if prior.stage else [prior, *prior.items])
-    )
-
-
 class History:
-    def __init__(self, run: RunRecord) -> None:
+    """`newest` gives the last replay of a child run."""
+
+    def __init__(self, run: RunRecord, newest: Callable[[Journal], Journal]) -> None:
+        self._journal = run.journal
+        self._newest = newest
+        self._unsafe_children: dict[str, bool] = {}
         self.infos: dict[str, NodeInfo] = dict(run.journal.fingerprints())
         self.priors: dict[str, PriorState] = {}
         self._items: dict[str, dict[str, PriorState]] = {}
@@ -58,13 +48,26 @@ class History:
             else:
                 self.infos[node], self.priors[node] = record.info, prior
 
-    def has_acted_unsafely(self, node: str, history_of: Children) -> bool:
-        prior = self.priors.get(node)
-        return prior is not None and has_acted_unsafely(self.infos[node], prior, history_of)
+    def is_spent(self, info: NodeInfo, prior: PriorState) -> bool:
+        """Whether this node or item, or a child run of it, did what may not be repeated unasked."""
+        if info.is_guarded or info.kind != "child":
+            return info.is_guarded and prior.has_acted()
+        # Nothing is known of the nodes of a child that was assumed done.
+        return any(
+            self._is_child_unsafe(part.child)
+            if part.child
+            else part.status is COMPLETED and not (info.mapped and part.items)
+            for part in (prior.parts() if prior.stage else [prior, *prior.items])
+        )
 
-    def is_unsafe(self, history_of: Children) -> bool:
-        """Whether any of its nodes has acted unsafely."""
-        return any(self.has_acted_unsafely(node, history_of) for node in self.priors)
+    def is_unsafe(self) -> bool:
+        return any(self.is_spent(self.infos[node], prior) for node, prior in self.priors.items())
+
+    def _is_child_unsafe(self, run_id: str) -> bool:
+        if run_id not in self._unsafe_children:
+            child = RunRecord(self._newest(self._journal.child(run_id)))
+            self._unsafe_children[run_id] = History(child, self._newest).is_unsafe()
+        return self._unsafe_children[run_id]
 
     def _find_answers(self, run: RunRecord) -> None:
         """A signal counts from when it was accepted, even if the run never got to take it."""

@@ -36,7 +36,8 @@ def possible_mix_ups(
         gone = cases.gone.intersection(calls)
         if len(calls) < 2 or not (waiting or gone):
             continue
-        acted = {node for node in calls if history.has_acted_unsafely(node, inspector.history_of)}
+        known = history.priors.keys() & calls
+        acted = {n for n in known if history.is_spent(history.infos[n], history.priors[n])}
         if not acted:
             continue
         altered = cases.altered(verdicts) if altered is None else altered

@@ -31,12 +31,12 @@ def plan_replay(
 
     `output` names the nodes that it returns, and `whole` those it would have without `targets`.
     """
-    history = History(before)
+    history = History(before, inspector.newest)
     gone = [node for node in history.priors if node not in shape and node not in whole]
     cases = Cases(
         shape, output if scope.needs_output else (), gone, history, scope, inspector.edits
     )
-    for_nodes, for_stages = Judge(scope, inspector), StageJudge(scope, inspector)
+    for_nodes, for_stages = Judge(scope, inspector, history), StageJudge(scope, inspector, history)
     verdicts: dict[str, Verdict] = {}
     undecided = set(shape)
     while undecided:

@@ -8,10 +8,11 @@ from typing import Any, Protocol
 
 from flowkit.model.errors import NoRetry, Problem
 from flowkit.model.failure import ErrorRecord
+from flowkit.model.journal import Journal
 from flowkit.model.status import COMPLETED, FAILED, SKIPPED
 from flowkit.model.values import ABSENT, CompositeValue, is_withheld
 from flowkit.replay.cases import ARGUMENTS, UPSTREAMS, Case, Edit
-from flowkit.replay.history import History, has_acted_unsafely, is_finished
+from flowkit.replay.history import History, is_finished
 from flowkit.replay.plan import ReplayPlan, Verdict
 from flowkit.scheduler.choices import ASSUME, NEW, RERUN, REUSE, Scope
 from flowkit.scheduler.newcomers import Newcomers, look_alikes
@@ -53,8 +54,8 @@ class Inspector(Protocol):
     def item_keys(self, node: str, same_inputs: bool) -> Sequence[str] | None:
         """Those that a mapped node will have, if its list can be known in advance."""
 
-    def history_of(self, run_id: str) -> History:
-        """That of a child run."""
+    def newest(self, child: Journal) -> Journal:
+        """The last replay of a child run."""
 
     def plan_child(
         self, node: str, item: int | None, run_id: str, scope: Scope, same_inputs: bool
@@ -62,9 +63,10 @@ class Inspector(Protocol):
 
 
 class Judge:
-    def __init__(self, scope: Scope, inspector: Inspector) -> None:
+    def __init__(self, scope: Scope, inspector: Inspector, history: History) -> None:
         self._scope = scope
         self._inspector = inspector
+        self._history = history
 
     def node(self, case: Case, prior: PriorState) -> Verdict:
         name = self._scope.prefix + case.info.id
@@ -195,7 +197,7 @@ class Judge:
         return choice if choice == RERUN or self._scope.choices.names(name + NEW) else None
 
     def _is_spent(self, case: Case, prior: PriorState) -> bool:
-        return has_acted_unsafely(case.info, prior, self._inspector.history_of)
+        return self._history.is_spent(case.info, prior)
 
     def _unit(
         self, name: str, item: int | None, case: Case, choice: str | None, prior: PriorState

@@ -45,7 +45,7 @@ class Facts:
         self.is_key_expired = lambda node, first_use: expired
         self.fault = lambda kept: damage
         self.edited_items = self.look_alikes = self.file_times = lambda *_: ()
-        self.has_hidden_items = self.item_keys = self.history_of = lambda *_: None
+        self.has_hidden_items = self.item_keys = self.newest = lambda *_: None
 
 
 def done(node, item=None, value=1):
