@@ -61,9 +61,7 @@ class Bindings:
         return id(value) in self._reached
 
     def closure(self, function: FunctionType) -> Mapping[str, Any]:
-        return (
-            (self._closures.get(function) or closure_of(function)) if function.__closure__ else {}
-        )
+        return self._closures.get(function) or closure_of(function)
 
     def among(self, namespace: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
         """The values of those of these names that the namespace has."""

@@ -2,7 +2,6 @@
 
 import marshal
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from hashlib import file_digest
 from itertools import chain
 from operator import itemgetter
@@ -31,47 +30,39 @@ def file_hash(path: str) -> str:
 def spell_in_bulk(
     value: Any, write: Callable[[str], None], texts: set[str] | None = None, *, ordered: bool
 ) -> Iterable[Any] | None:
-    """For a digester's `_spell`: writes what a large container is, and gives its columns."""
-    if (columns := _columns_of(value, texts, ordered)) is not None:
-        write(f"large {type(value).__name__} {len(value)}")
-    return columns
+    """For a digester's `_spell`: writes what a large container is, and gives its columns.
 
-
-def _columns_of(value: Any, texts: set[str] | None, ordered: bool) -> Iterable[Any] | None:
-    """The parts that stand for a large container; `None` if it must be walked one by one.
-
-    With `ordered`, the order of a dict's keys counts. `texts` gains those that it hashes.
+    It gives `None` for what must be walked one by one. With `ordered`, the order of a dict's keys
+    counts. `texts` gains those that it hashes.
     """
     kind = type(value)
     if kind not in (list, tuple, dict) or len(value) < _MANY:
         return None
-    column = partial(_column, texts)
-    if kind is dict:
-        value = value.copy()  # Another thread may be adding to it.
-        if set(map(type, value)) not in ({str}, {int}):
-            return None
-        keys = list(value) if ordered else sorted(value)
-        return chain(column(keys), _rows(list(map(value.__getitem__, keys)), ordered, column))
-    return _rows(list(value), ordered, column)
+    value = value.copy() if kind is dict else list(value)  # Another thread may be adding to it.
+    if kind is dict and set(map(type, value)) not in ({str}, {int}):
+        return None
+    write(f"large {kind.__name__} {len(value)}")
+    if kind is not dict:
+        return _rows(texts, value, ordered)
+    keys = list(value) if ordered else sorted(value)
+    return chain(_column(texts, keys), _rows(texts, list(map(value.__getitem__, keys)), ordered))
 
 
-def _rows(
-    rows: list[Any], ordered: bool, column: Callable[[list[Any]], Iterable[Any]]
-) -> Iterable[Any]:
+def _rows(texts: set[str] | None, rows: list[Any], ordered: bool) -> Iterable[Any]:
     kinds = set(map(type, rows))
     if kinds not in ({dict}, {list}, {tuple}) or len(widths := set(map(len, rows))) > 1:
-        return column(rows)
+        return _column(texts, rows)
     names: Sequence[Any] = range(widths.pop())
     if kinds == {dict}:
         layouts = set(map(tuple, rows))
         keys = set(chain.from_iterable(layouts))
         is_ragged = len(layouts) > 1 if ordered else len(keys) > len(names)
         if is_ragged or set(map(type, keys)) != {str}:
-            return column(rows)
+            return _column(texts, rows)
         names = layouts.pop() if ordered else sorted(keys)
     if len(names) > len(rows):
-        return column(rows)
-    columns = (column(list(map(itemgetter(name), rows))) for name in names)
+        return _column(texts, rows)
+    columns = (_column(texts, list(map(itemgetter(name), rows))) for name in names)
     return chain(["rows", kinds.pop().__name__, len(names), *names], chain.from_iterable(columns))
 
 

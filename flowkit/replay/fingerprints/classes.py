@@ -105,7 +105,4 @@ def _is_written(function: Any) -> bool:
     code = getattr(function, "__code__", None)
     if code is None or library_of(code.co_filename) == PYTHON:
         return False
-    return "__create_fn__" not in code.co_qualname and code.co_name not in (
-        "<lambda>",
-        "__annotate__",
-    )
+    return not ("__create_fn__" in code.co_qualname or code.co_name in ("<lambda>", "__annotate__"))

@@ -97,12 +97,9 @@ def imported(name: str, package: str | None, names: Collection[str], own: Owners
     done = set()
     for name, package, wanted in todo:
         module = module_of(name, package)
-        if (
-            module
-            and module.origin
-            and own.has_file(module.origin)
-            and (module.name, wanted) not in done
-        ):
+        if not (module and module.origin and own.has_file(module.origin)):
+            continue
+        if (module.name, wanted) not in done:
             done.add((module.name, wanted))
             with _lock:
                 statements, used = _file(module.origin, 0).defining(wanted)
@@ -186,7 +183,7 @@ class _File:
                 return [statement]
             if position not in self._indexed:
                 self._indexed.add(position)
-                for node in _walk(statement):
+                for node in ast.walk(statement):
                     if isinstance(node, _DEFINITIONS):
                         self._definitions[_first_line(node)].append(node)
         return [it for it in self._definitions[line] if getattr(it, "name", "<lambda>") == name]
@@ -222,26 +219,10 @@ def _first_line(node: ast.stmt | ast.Lambda) -> int:
     return (decorators[0] if decorators else node).lineno
 
 
-def _walk(root: ast.AST) -> list[ast.AST]:
-    """What `ast.walk` gives, without a generator for each node."""
-    nodes = [root]
-    for node in nodes:
-        # Not `vars`: IPython's tracebacks put a `parent` on the nodes that all trees share.
-        for name in node._fields:
-            value = getattr(node, name, None)
-            if type(value) is list:
-                nodes += [each for each in value if isinstance(each, ast.AST)]
-            elif isinstance(value, ast.AST):
-                nodes.append(value)
-    return nodes
-
-
 def _name_in(node: ast.AST) -> str | None:
-    return (
-        node.name
-        if isinstance(node, ast.alias)
-        else getattr(node, "id", getattr(node, "attr", None))
-    )
+    if isinstance(node, ast.alias):
+        return node.name
+    return getattr(node, "id", getattr(node, "attr", None))
 
 
 def _changed_by(statement: ast.stmt) -> Iterator[str]:
