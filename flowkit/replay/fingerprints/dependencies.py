@@ -17,7 +17,6 @@ from flowkit.replay.fingerprints.digest import hashed
 from flowkit.replay.fingerprints.owners import Ownership, module_of, version_of
 from flowkit.replay.fingerprints.source import Text, text_of
 from flowkit.replay.fingerprints.strict import StrictOwnership, StrictReading
-from flowkit.replay.fingerprints.uses import uses_of
 from flowkit.replay.fingerprints.variables import (
     ARGUMENT,
     CLASS,
@@ -163,10 +162,9 @@ class _StrictWalk(VariableReader):
 
     def _named(self, kind: str, name: str, value: Any, text: Text, *within: int) -> Named:
         """An object counts whole, since any of its methods may read any attribute."""
-        uses = uses_of(text)
-        is_tally = kind is VARIABLE and name in uses.only_written and type(value) in _TALLIES
+        is_tally = kind is VARIABLE and name in text.only_written and type(value) in _TALLIES
         if is_tally or name in self._ignore or name.rpartition(".")[2] in self._ignore:
             return ()
-        if self._is_module(value) and name not in uses.whole:
+        if self._is_module(value) and name not in text.used_whole:
             return super()._named(kind, name, value, text, *within)
         return [(kind, name, value)]

@@ -20,6 +20,7 @@ from itertools import accumulate, filterfalse
 from types import CodeType
 from typing import Any
 
+from flowkit.replay.fingerprints import uses
 from flowkit.replay.fingerprints.digest import digest, hashed
 from flowkit.replay.fingerprints.owners import Ownership, module_of
 
@@ -31,7 +32,7 @@ _JUMPS = frozenset(dis.hasjrel + dis.hasjabs)
 _POSTPONED = __future__.annotations.compiler_flag
 
 
-@dataclass(slots=True)
+@dataclass
 class Text:
     """The facts of one code object, those of the functions nested in it included."""
 
@@ -45,8 +46,14 @@ class Text:
     """The modules that it imports when called. A relative one has its leading dots."""
     syntax: list[ast.AST]
     """The nodes of its definition that have a meaning; none if it has no source."""
-    uses: Any = None
-    """Kept here for `uses_of`."""
+
+    @cached_property
+    def only_written(self) -> set[str]:
+        return uses.only_written(self.syntax)
+
+    @cached_property
+    def used_whole(self) -> set[str]:
+        return {*uses.used_whole(self.syntax), *_queried_by(self.strings)}
 
 
 _lock = threading.Lock()
@@ -62,7 +69,7 @@ def text_of(code: CodeType) -> Text:
             definition = file.definition_of(code)
         codes = nested(code)
         names, strings = sorted({name for it in codes for name in it.co_names}), _strings_in(codes)
-        queried = queried_by(strings)
+        queried = _queried_by(strings)
         if definition:
             inner: list[ast.AST] = []
             spelled = _spelled(definition, inner)
@@ -82,7 +89,7 @@ def _strings_in(codes: list[CodeType]) -> frozenset[str]:
     return frozenset(constant for constant in constants if type(constant) is str)
 
 
-def queried_by(strings: Iterable[str]) -> set[str]:
+def _queried_by(strings: Iterable[str]) -> set[str]:
     """The variables that these may name, as in pandas' `query("x > @limit")`."""
     return set(_IN_A_QUERY.findall(" ".join(strings)))
 

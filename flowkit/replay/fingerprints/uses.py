@@ -5,39 +5,24 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import filterfalse
 from typing import Any
 
-from flowkit.replay.fingerprints.source import Text, queried_by
+
+def only_written(syntax: list[ast.AST]) -> set[str]:
+    """The names mentioned only as in `calls.append(x)` or `calls += 1`, which tell it nothing."""
+    mentions = Counter(node.id for node in syntax if type(node) is ast.Name)
+    written = Counter(_written_by(node) for node in syntax if isinstance(node, ast.stmt))
+    return {name for name, count in mentions.items() if written[name] == count}
 
 
-@dataclass(frozen=True, slots=True)
-class Uses:
-    only_written: set[str]
-    """Mentioned only as in `calls.append(x)` or `calls += 1`, which tell the function nothing."""
-    whole: set[str]
-    """The names, like `pkg.models`, that it uses with no further dot. Any attribute may be read."""
+def used_whole(syntax: list[ast.AST]) -> Iterator[str]:
+    """The names, like `pkg.models`, with no further dot, so that any attribute may be read.
 
-
-def uses_of(text: Text) -> Uses:
-    if text.uses is None:
-        text.uses = _find(text)
-    uses: Uses = text.uses
-    return uses
-
-
-def _find(text: Text) -> Uses:
-    mentions = Counter(node.id for node in text.syntax if type(node) is ast.Name)
-    written = Counter(_written_by(node) for node in text.syntax if isinstance(node, ast.stmt))
-    only_written = {name for name, count in mentions.items() if written[name] == count}
-    return Uses(only_written, {*_used_whole(text.syntax), *queried_by(text.strings)})
-
-
-def _used_whole(syntax: list[ast.AST]) -> Iterator[str]:
-    """What the function imports goes by its full name, whatever it is called there."""
+    What the function imports goes by its full name, whatever it is called there.
+    """
     before_a_dot = {node.value for node in syntax if type(node) is ast.Attribute}
-    imported = {}
+    imported: dict[str, str] = {}
     for node in syntax:
         if type(node) is ast.ImportFrom or type(node) is ast.Import:
             prefix = f"{module}." if (module := getattr(node, "module", None)) else ""
@@ -45,7 +30,7 @@ def _used_whole(syntax: list[ast.AST]) -> Iterator[str]:
     for node in filterfalse(before_a_dot.__contains__, syntax):
         attributes = ""
         while type(node) is ast.Attribute:
-            node, attributes = node.value, f".{node.attr}{attributes}"
+            attributes, node = f".{node.attr}{attributes}", node.value
         if type(node) is ast.Name:
             yield imported.get(node.id, node.id) + attributes
 
