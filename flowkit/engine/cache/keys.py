@@ -163,7 +163,7 @@ class NodeKeys:
             value = fill(template, self._port.lookup, ABSENT)
             value = call.task.parameters.defaults.get(name) if value is ABSENT else value
             inputs[label] = reader.read(label, value)
-        return inputs | self._environment(inputs, reader)
+        return inputs | self._environment(inputs, reader) if _reads_environment(inputs) else inputs
 
     def _read_own(self, job: Job, shared: Inputs) -> Inputs:
         args, kwargs = self._port.arguments(job)
@@ -173,13 +173,12 @@ class NodeKeys:
         else:
             named = (it for it in self._named(args, kwargs) if f"argument {it[0]}" not in shared)
         own = {f"argument {name}": reader.read(f"argument {name}", it) for name, it in named}
-        environment = self._environment(shared | own, reader)
-        return own | {label: it for label, it in environment.items() if label not in shared}
+        if _reads_environment(inputs := shared | own):
+            own |= {n: it for n, it in self._environment(inputs, reader).items() if n not in shared}
+        return own
 
     def _environment(self, inputs: Inputs, reader: DependencyReader) -> Inputs:
-        """If any code reads it, any text may be the name that it looks up, as in `env("MODE")`."""
-        if not any(each.reads_environment for each in inputs.values()):
-            return {}
+        """Any of their texts may be the name that is looked up, as in `env("MODE")`."""
         defined = set(os.environ).difference(self._policy.ignore)
         named = sorted(name for each in inputs.values() for name in defined & each.texts)
         return {f"environment variable {n}": reader.read(n, os.environ.get(n)) for n in named}
@@ -200,6 +199,10 @@ class NodeKeys:
         secrets = self._port.recorder.secrets
         secrets.catch_up()
         return {secrets.mask(name): self._hashed(digest)[:8] for name, digest in parts.items()}
+
+
+def _reads_environment(inputs: Inputs) -> bool:
+    return any(each.reads_environment for each in inputs.values())
 
 
 def _parts(inputs: Inputs) -> dict[str, str]:

@@ -29,7 +29,7 @@ from flowkit.replay.fingerprints.variables import (
 
 _TALLIES = frozenset({int, float, list, set, dict, Counter, defaultdict, deque})
 """Their methods change nothing but themselves."""
-_NOT_FOLLOWED = frozenset({"globals", "eval", "exec", "__import__"})
+_NOT_FOLLOWED = frozenset({"globals", "eval", "exec", "__import__", "import_module"})
 
 
 @dataclass(slots=True)
@@ -66,6 +66,9 @@ class DependencyReader:
         if value is None or type(value) in (int, float, bool):
             word = hex(value) if type(value) is int else repr(value)
             return Dependencies(word, {"": word})
+        if type(value) is str:
+            word = hashed(value)
+            return Dependencies(word, {"": word}, texts={value})
         return _StrictWalk(self, label).dependencies_of(value)
 
 
@@ -89,7 +92,7 @@ class _StrictWalk(VariableReader):
             if version := version_of(package, is_loaded=True):
                 found.libraries[package] = version
                 self._note(f"library {package}", version)
-        found.digest, found.has_code = hashed("\0".join(self._words)), bool(self.shared)
+        found.digest, found.has_code = hashed("\0".join(self._words)), bool(self._numbers)
         found.is_data &= not found.has_code
         return found
 
@@ -107,7 +110,9 @@ class _StrictWalk(VariableReader):
         return super()._use(user, key, place, values)
 
     def _reading(self, value: Any, *, given: bool) -> StrictReading:
-        readings = {} if given else self._reader.readings  # Items would fill memory.
+        if given and type(value) is not FunctionType:  # Kept, items would fill memory.
+            return StrictReading(value, self._own, self._ignore)
+        readings = self._reader.readings
         if (reading := readings.get(id(value))) is None:  # It keeps the id unique.
             reading = readings[id(value)] = StrictReading(value, self._own, self._ignore)
         return reading
@@ -134,10 +139,10 @@ class _StrictWalk(VariableReader):
         self._note(f"function {function.__name__}", text.digest)
         found.texts |= text.strings
         found.reads_environment |= "environ" in text.names or "getenv" in text.names
-        unknown = {name for name in _NOT_FOLLOWED if name not in function.__globals__}
-        used = unknown.intersection(text.globals) | {"import_module"}.intersection(text.names)
-        for name in used.difference(self._ignore):
-            found.doubt = f"function {function.__name__} uses {name}, which may read anything"
+        for name in _NOT_FOLLOWED.intersection(text.names):
+            is_builtin = name in text.globals and name not in function.__globals__
+            if (is_builtin or name == "import_module") and name not in self._ignore:
+                found.doubt = f"function {function.__name__} uses {name}, which may read anything"
 
     def _members(self, cls: type) -> Named:
         known = self._reader.members  # Or each walk would read their declarations anew.

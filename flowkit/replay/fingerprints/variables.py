@@ -72,7 +72,7 @@ class VariableReader:
         self._bindings = bindings
         self._inherited = inherited
         self._read = read
-        self._todo = deque[tuple[Group, str, Named]]()
+        self._todo: deque[tuple[Group, str, Named]] = deque()
 
     def group(self, values: Named) -> Group:
         """The group of these values. All that it uses is read too."""
@@ -132,8 +132,9 @@ class VariableReader:
     def _follow(self, group: Group, function: FunctionType) -> Named:
         """Has the group use the function's globals, and gives its defaults and closure."""
         text = text_of(function.__code__)
-        key = id(function.__globals__), text.digest
-        self._use(group, key, _place_of(function), self._globals(function))
+        if text.globals or text.imports:
+            key = id(function.__globals__), text.digest
+            self._use(group, key, _place_of(function), self._globals(function.__globals__, text))
         local = (DEFAULT, defaults_of(function)), (VARIABLE, self._bindings.closure(function))
         for kind, values in local:
             for name, value in values.items():
@@ -141,8 +142,7 @@ class VariableReader:
                     group.unseen.append((value, value))
                 yield from self._named(kind, name, value, text)
 
-    def _globals(self, function: FunctionType) -> Named:
-        text, namespace = text_of(function.__code__), function.__globals__
+    def _globals(self, namespace: Mapping[str, Any], text: Text) -> Named:
         for name, value in self._bindings.among(namespace, text.globals).items():
             # `__name__` and the like say how a file was loaded.
             if not name.startswith("__") or type(value) is FunctionType:
