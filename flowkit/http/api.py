@@ -14,7 +14,7 @@ from flowkit.http.errors import InvalidRequest
 from flowkit.http.follow import FollowTask
 from flowkit.http.operator import HttpOperator
 from flowkit.http.options import HttpOptions, OperatorOptions, checked_options
-from flowkit.http.request.build import FIXED, without_params
+from flowkit.http.request.build import FIXED, layered, without_params
 from flowkit.http.request.routes import Base, Route
 from flowkit.http.request.urls import origin_of
 from flowkit.http.task import HttpTask
@@ -22,16 +22,15 @@ from flowkit.http.verbs import Shaped_co, verb
 from flowkit.model.errors import DefinitionError
 from flowkit.model.policies import Limit
 
+if TYPE_CHECKING:
+    from flowkit.http.verbs import PlainDefaults
+
 _VERBS = {DownloadTask: "download", FollowTask: "follow"}
 _PER_OPERATOR = {
     "id": "each needs its own",
     "idempotent": "whether a call is safe to repeat differs from one to the next",
     "on_invalid": "it goes with that operator's model",
 }
-
-
-if TYPE_CHECKING:
-    from flowkit.http.verbs import PlainDefaults
 
 
 class Api(Generic[Shaped_co]):
@@ -70,7 +69,6 @@ class Api(Generic[Shaped_co]):
         self._base = _base(base_url)
         self._hold = Limit()
         self._options: dict[str, Any] = {}
-        self._layers: dict[str, tuple[Any, ...]] = {}
         self._set(options)
 
     def __repr__(self) -> str:
@@ -149,11 +147,7 @@ class Api(Generic[Shaped_co]):
             raise DefinitionError(
                 "Api: one idempotency_key cannot serve all of its calls. Say idempotency_key=True."
             )
-        self._layers = self._layers.copy()
-        for name, layers in FIXED.items():
-            if (layer := options.pop(name, None)) is not None:
-                self._layers[layers] = (*self._layers.get(layers, ()), layer)
-        self._options = self._options | options
+        self._options = self._options | layered(options, self._options)
 
     def _operator(
         self, kind: type[HttpTask], method: str, path: str, options: OperatorOptions
@@ -172,7 +166,7 @@ class Api(Generic[Shaped_co]):
                 )
 
         defaults = self._options.copy()
-        fixed: dict[str, Any] = dict(self._layers)
+        fixed = {layers: defaults.pop(layers) for layers in FIXED.values() if layers in defaults}
         if route.query_names and (layers := fixed.get(FIXED["params"])):
             fixed[FIXED["params"]] = without_params(layers, route.query_names)
         is_settled = "paginate" in options or options.get("idempotent")

@@ -18,7 +18,7 @@ from flowkit.http.response import Response, advice, places
 from flowkit.http.response.places import Place
 from flowkit.http.response.records import PARSERS
 from flowkit.http.response.validation import Model
-from flowkit.http.transport.exchange import Exchange, Settings, Sink, locate
+from flowkit.http.transport.exchange import SUCCESSES, Exchange, Settings, locate
 from flowkit.model.context import context
 from flowkit.model.errors import FlowkitError, NoRetry, RetryLater, Skip
 from flowkit.model.plain_calls import started_within
@@ -66,21 +66,22 @@ class HttpCall:
         """How many rows have gone to `on_invalid`."""
 
     async def make(self) -> Any:
-        endpoint, arguments = self.endpoint, self.arguments
         try:
-            if (route := endpoint.route) and len(arguments) == len(route.names):
-                # Placeholders alone cannot change, so there is nothing to keep for a retry.
-                request = addressed(endpoint.method, route, arguments)
-            else:
-                request = await self.request()
-            if endpoint.parse == "sse":
-                request = request.with_default("Accept", "text/event-stream")
-            response = await self.answer(request)
-            value = response and self.parsed(response)
-            return await value if type(value) is CoroutineType else value
+            return await self.value()
         except FlowkitError as error:
-            self._explain(error)
+            self.explain(error)
             raise
+
+    async def value(self) -> Any:
+        endpoint, arguments = self.endpoint, self.arguments
+        if (route := endpoint.route) and len(arguments) == len(route.names):
+            # Placeholders alone cannot change, so there is nothing to keep for a retry.
+            request = addressed(endpoint.method, route, arguments)
+        else:
+            request = await self.request()
+        response = await self.answer(request)
+        value = response and self.parsed(response)
+        return await value if type(value) is CoroutineType else value
 
     async def request(self) -> Request:
         """The same for each of the node's attempts."""
@@ -89,22 +90,17 @@ class HttpCall:
         request: Request = memo["request"]
         return request
 
-    async def answer(
-        self,
-        request: Request,
-        sink: Sink | None = None,
-        *,
-        gzip_file: bool = False,
-        keep_open: bool = False,
-    ) -> Response | None:
+    async def answer(self, request: Request, keep_open: bool = False) -> Response | None:
         """A successful response, or `None` for a status in `none_on`."""
         endpoint, auth = self.endpoint, self.endpoint.auth
+        if endpoint.parse == "sse":
+            request = request.with_default("Accept", "text/event-stream")
         if (key := self.arguments.get("idempotency_key")) is not None and key is not False:
             request = self._keyed(request, key)
         self.exchange = exchange = Exchange(request, endpoint, keep_open)
         if auth:
             exchange.credentials = await auth.credentials(endpoint)
-        response = await exchange.fetch(sink, gzip_file=gzip_file)
+        response = await exchange.fetch()
         status = response.status
         renews = auth is not None and self._renews(exchange, response)
         if not exchange.over_quota and (reset := advice.spent_quota(response.headers)):
@@ -129,6 +125,18 @@ class HttpCall:
                 f"{ceiling:g} s. Replay later, or raise that."
             )
         raise error
+
+    async def opened(self, request: Request) -> Exchange | None:
+        """Like `answer`, but it leaves the body to the exchange's `rest`. Call `close` after it."""
+        if (response := await self.answer(request, keep_open=True)) is None:
+            return None
+        if response.status == 202 and self.endpoint.expected_status is SUCCESSES:
+            raise ResponseError("the server answered 202: it is not ready. Poll for it first.")
+        return self.exchange
+
+    def close(self) -> None:
+        if self.exchange:
+            self.exchange.close()
 
     def parsed(self, response: Response) -> Any:
         """The value, or a coroutine for it if rows may have to be handed to `on_invalid`."""
@@ -245,7 +253,7 @@ class HttpCall:
             if verdict is False and succeeded:
                 raise ResponseError("check returned False for the response.")
 
-    def _explain(self, error: FlowkitError) -> None:
+    def explain(self, error: FlowkitError) -> None:
         exchange, endpoint = self.exchange, self.endpoint
         refused = exchange is None or exchange.refused
         if isinstance(error, HttpError) and not error.method:

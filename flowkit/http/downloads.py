@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
+import math
 import mimetypes
 import os
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from flowkit.engine.runtime.host import off_loop
 from flowkit.http.call import HttpCall
-from flowkit.http.errors import DownloadError, InvalidRequest, ResponseError
+from flowkit.http.errors import DownloadError, InvalidRequest
 from flowkit.http.request.fields import kind_of
-from flowkit.http.request.message import Request
 from flowkit.http.request.routes import Route
 from flowkit.http.task import OPTIONAL, HttpTask
-from flowkit.http.transport.exchange import SUCCESSES
 from flowkit.model.context import context
-from flowkit.model.errors import FlowkitError, InputError
+from flowkit.model.errors import InputError
 from flowkit.model.values import value_of
 from flowkit.replay.fingerprints.digest import digest
 
@@ -28,14 +27,8 @@ READING_OPTIONS = ("parse", "model", "items_at", "paginate")
 
 
 class DownloadCall(HttpCall):
-    async def make(self) -> Path | None:
-        try:
-            return await self._save(await self.request())
-        except FlowkitError as error:
-            self._explain(error)
-            raise
-
-    async def _save(self, request: Request) -> Path | None:
+    async def value(self) -> Path | None:
+        request = await self.request()
         if not isinstance(to := self.arguments["to"], str | os.PathLike):
             raise InvalidRequest(f"to is {kind_of(to)}. Give the path of a file.")
         target = Path(to).expanduser()
@@ -47,22 +40,17 @@ class DownloadCall(HttpCall):
             target.parent.mkdir(parents=True, exist_ok=True)
             partial.unlink(missing_ok=True)  # It may be read-only, like the target.
             file = partial.open("wb")
-
-        def write(piece: bytes) -> None:
-            with _writing(target):
-                file.write(piece)
-
         try:
             with suppress(OSError):  # A private file stays so, as if it had been written over.
                 shutil.copymode(target, partial)
-            gzip_file = _is_gzip_file(target.name, request.url.name)
-            if (response := await self.answer(request, write, gzip_file=gzip_file)) is None:
+            if not (exchange := await self.opened(request)):
                 return None
-            if response.status == 202 and self.endpoint.expected_status is SUCCESSES:
-                raise ResponseError(
-                    "the server answered 202: the file is not ready. Poll for it first."
-                )
+            gzip_file = _is_gzip_file(target.name, request.url.name)
+            body = exchange.rest(self.endpoint.max_bytes or math.inf, gzip_file=gzip_file)
             with _writing(target):
+                async with aclosing(body):
+                    async for piece in body:
+                        file.write(piece)
                 file.flush()
                 await off_loop(os.fsync, file.fileno())
                 file.close()
@@ -71,6 +59,7 @@ class DownloadCall(HttpCall):
                 partial.replace(target)
             return target
         finally:
+            self.close()
             with suppress(OSError):
                 file.close()
             partial.unlink(missing_ok=True)

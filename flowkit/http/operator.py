@@ -15,7 +15,7 @@ from flowkit.authoring.trace import current_trace, open_trace
 from flowkit.authoring.typevars import R
 from flowkit.http.downloads import DownloadTask
 from flowkit.http.options import OperatorOptions, checked_options
-from flowkit.http.request.build import BODIES, FIXED
+from flowkit.http.request.build import BODIES, FIXED, layered
 from flowkit.http.response.places import Place, check_place
 from flowkit.http.task import HttpTask
 from flowkit.model.checks import checked
@@ -81,10 +81,7 @@ class HttpOperator(Node[..., R]):
 
     def partial(self, /, **arguments: Any) -> Self:
         """A copy with these arguments fixed. `params` and `headers` are merged."""
-        for name, layers in FIXED.items():
-            if (layer := arguments.pop(name, None)) is not None:
-                arguments[layers] = (*self._fixed.get(layers, ()), layer)
-        changed: Any = super().partial(**arguments)
+        changed: Any = super().partial(**layered(arguments, self._fixed))
         json, data, files = map(changed._fixed.get, BODIES)
         if json is not None and (data is not None or files is not None):
             raise DefinitionError(f"{self.id} has json as well as data or files. Give one body.")

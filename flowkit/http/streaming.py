@@ -11,9 +11,7 @@ from flowkit.engine.runtime.host import off_loop
 from flowkit.http.call import HttpCall
 from flowkit.http.errors import ResponseError
 from flowkit.http.request import fields
-from flowkit.http.request.message import Request
 from flowkit.http.response.records import PARSERS
-from flowkit.http.transport.exchange import SUCCESSES
 from flowkit.model.context import context
 from flowkit.model.errors import FlowkitError
 
@@ -25,13 +23,16 @@ class StreamCall(HttpCall):
     async def records(self) -> AsyncGenerator[Any]:
         endpoint, count = self.endpoint, 0
         try:
-            if not await self._open(await self.request()):
+            request = await self.request()
+            if endpoint.parse == "sse" and (checkpoint := context().checkpoint):
+                last = fields.header_value("Last-Event-ID", checkpoint["last"], [])
+                request = request.with_header("Last-Event-ID", last)
+            if not (exchange := await self.opened(request)):
                 return
-            assert self.exchange is not None
             parse, model = PARSERS[endpoint.parse or ""], endpoint.model
             parse_float = model.parse_float if model else None
             async with (
-                aclosing(self.exchange.rest()) as body,
+                aclosing(exchange.rest(math.inf)) as body,
                 aclosing(parse(body, parse_float, endpoint.max_bytes or math.inf)) as parsed,
                 aclosing(_resumable(parsed) if endpoint.parse == "sse" else parsed) as records,
             ):
@@ -41,25 +42,10 @@ class StreamCall(HttpCall):
                         yield row
             self.report_invalid(count)
         except FlowkitError as error:
-            self._explain(error)
+            self.explain(error)
             raise
         finally:
-            if self.exchange:
-                self.exchange.close()
-
-    async def _open(self, request: Request) -> bool:
-        """Whether there is a body to read, which there is not for a status in `none_on`."""
-        if self.endpoint.parse == "sse":
-            request = request.with_default("Accept", "text/event-stream")
-            if checkpoint := context().checkpoint:
-                name = "Last-Event-ID"
-                last = fields.header_value(name, checkpoint["last"], [])
-                request = request.with_header(name, last)
-        if (response := await self.answer(request, keep_open=True)) is None:
-            return False
-        if response.status == 202 and self.endpoint.expected_status is SUCCESSES:
-            raise ResponseError("the server answered 202: it is not done. Poll for it first.")
-        return True
+            self.close()
 
 
 async def _resumable(events: AsyncIterator[dict[str, Any]]) -> AsyncGenerator[dict[str, Any]]:

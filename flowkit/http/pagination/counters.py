@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Never
 
 from flowkit.http.errors import InvalidRequest
@@ -17,6 +18,8 @@ class _Counter(Paginator):
     param: str
     counts = True
     dead_end = "this page is empty"
+    constants: Mapping[str, Any] = {}
+    """What else each page is asked for with."""
 
     def request_at(self, request: Request, position: Any) -> Request:
         if position == self.first:
@@ -24,10 +27,7 @@ class _Counter(Paginator):
             given = request.url.query.get(name) if in_query else find(name, json_of(request))
             if given not in (None, ABSENT, position, str(position)):
                 raise InvalidRequest(f"{name!r} is set by paginate. Leave it out.")
-        return self._asking(request, {self.param: position, **self._fixed()})
-
-    def _fixed(self) -> dict[str, Any]:
-        return {}
+        return self._asking(request, {self.param: position, **self.constants})
 
 
 class Offset(_Counter):
@@ -66,6 +66,7 @@ class Offset(_Counter):
             location=location, more=more, total=total, max_pages=max_pages,
         )  # fmt: skip
         self.first = self.options["start"]
+        self.constants = {self.size_param: self.size}
 
     def may_overlap(self, rows: list[Any], following: Any) -> bool:
         # A short page may be capped, or filtered after it was cut. Only the first is safe.
@@ -77,9 +78,6 @@ class Offset(_Counter):
 
     def repeatable(self, rows: list[Any], page: int, so_far: int) -> list[Any]:
         return rows[:1] if page == 2 and so_far >= self.size else rows
-
-    def _fixed(self) -> dict[str, Any]:
-        return {self.size_param: self.size}
 
     def after(self, page: Fetched) -> Any:
         return page.position + len(page.rows) if page.rows else None

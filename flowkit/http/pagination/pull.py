@@ -13,7 +13,6 @@ from flowkit.http.request.message import Request
 from flowkit.http.response import Response
 from flowkit.http.response.places import Place, find, name_of
 from flowkit.model.context import context
-from flowkit.model.errors import FlowkitError
 from flowkit.model.values import ABSENT, Page
 from flowkit.replay.fingerprints.digest import hashed
 
@@ -53,15 +52,8 @@ class PageCall(HttpCall):
         super().__init__(endpoint, arguments)
         self.paginator = paginator
 
-    async def make(self) -> Any:
-        try:
-            return await self._page(await self.request())
-        except FlowkitError as error:
-            self._explain(error)
-            raise
-
-    async def _page(self, request: Request) -> Any:
-        now, paginator = context(), self.paginator
+    async def value(self) -> Any:
+        request, now, paginator = await self.request(), context(), self.paginator
         self.memo = now.memo
         # Quicker than the checkpoint, but ahead of it if the last attempt timed out at its end.
         known = self.memo.get("checkpoint") if now.attempt == 1 else None

@@ -61,6 +61,15 @@ def set_headers(headers: CIMultiDict[str], given: Mapping[str, Any], secrets: li
             headers[fields.header_name(name)] = fields.header_value(name, value, secrets)
 
 
+def layered(given: Mapping[str, Any], fixed: Mapping[str, Any]) -> dict[str, Any]:
+    """What is given, with its `params` and `headers` laid over those that are fixed."""
+    changed = dict(given)
+    for name, layers in FIXED.items():
+        if (layer := changed.pop(name, None)) is not None:
+            changed[layers] = (*fixed.get(layers, ()), layer)
+    return changed
+
+
 def without_params(layers: Iterable[object], names: Container[str]) -> tuple[object, ...]:
     """Fixed layers of params, less those that a path or a URL sets itself."""
     return tuple(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable, Container, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Container, Mapping
 from contextlib import aclosing, suppress
 from contextvars import Context
 from http import HTTPStatus
@@ -54,9 +54,6 @@ _SHOWN_CHARACTERS = 2000
 _EXPLAINED = (400, 403, 409, 422)
 """The statuses whose reason is only in the body."""
 _PHRASES = {status.value: f" {status.phrase}" for status in HTTPStatus}
-
-
-Sink = Callable[[bytes], object]
 
 
 class Settings:
@@ -108,30 +105,23 @@ class Exchange:
     def refused(self) -> bool:
         return self.first_status in (401, 403, 429) if self.sent else True
 
-    def fetch(self, sink: Sink | None = None, *, gzip_file: bool = False) -> Awaitable[Response]:
-        """The answer, of any status. A sink takes the body, and makes the timeout an idle one."""
-        if tracer := request_tracer.get():
-            return self._traced(tracer, sink, gzip_file)
-        return self._fetch(sink, gzip_file)
+    def fetch(self) -> Awaitable[Response]:
+        """The answer, of any status."""
+        return self._traced(tracer) if (tracer := request_tracer.get()) else self._fetch()
 
-    async def rest(self) -> AsyncGenerator[bytes]:
+    async def rest(self, limit: float, *, gzip_file: bool = False) -> AsyncGenerator[bytes]:
         """The body that was kept open. The timeout bounds each wait for more of it."""
         assert self._open is not None
-        seconds = self.settings.request_timeout
-        async with aclosing(pieces(self._open, math.inf)) as body:
+        async with aclosing(pieces(self._open, limit, gzip_file=gzip_file)) as body:
             while True:
                 try:
-                    async with asyncio.timeout(seconds) as timeout:
+                    async with asyncio.timeout(self.settings.request_timeout) as timeout:
                         piece = await anext(body, None)
                 except FAILURES as error:
-                    failure = translated(error)
-                    break
+                    raise self._failure(error, timeout, "nothing more came") from None
                 if piece is None:
                     return
                 yield piece
-        if timeout.expired():
-            raise RequestTimeout(f"nothing more came within request_timeout of {seconds:g} s.")
-        raise failure
 
     def close(self) -> None:
         if self._open:
@@ -182,14 +172,14 @@ class Exchange:
         error.status = error.status or self.first_status
         locate(error, request.method, request.shown, problem, page)
 
-    async def _traced(self, tracer: RequestTracer, sink: Sink | None, gzip_file: bool) -> Response:
+    async def _traced(self, tracer: RequestTracer) -> Response:
         request, settings = self.request, self.settings
         is_secret = request.shown.startswith(MASK)
         server = None if is_secret else (request.url.host or "", request.url.port or 0)
         with tracer(traced := TracedRequest(request.method, request.shown, server)):
             self._trace_headers = traced.headers
             try:
-                return await self._fetch(sink, gzip_file)
+                return await self._fetch()
             finally:
                 if self.response:
                     traced.status = status = self.response.status
@@ -197,7 +187,7 @@ class Exchange:
                         status in settings.expected_status or status in settings.none_on
                     )
 
-    async def _fetch(self, sink: Sink | None, gzip_file: bool) -> Response:
+    async def _fetch(self) -> Response:
         settings, client = self.settings, current_client()
         seconds = settings.request_timeout
         try:
@@ -214,8 +204,6 @@ class Exchange:
                     response = self._heard(answer)
                     if self._keep_open and response.status in settings.expected_status:
                         self._open = answer
-                    elif sink and response.status in settings.expected_status:
-                        await self._pour(answer, timeout, sink, gzip_file)
                     elif (body := body_at_hand(answer, settings.max_bytes)) is not None:
                         response.body = body
                     else:
@@ -225,14 +213,16 @@ class Exchange:
                     if not (answer.closed or self._open):
                         answer.release()
         except FAILURES as error:
-            failure = translated(error)
-        if self.response and self.response.status not in settings.expected_status:
-            return self.response  # Its status says more than the loss of its body.
-        if timeout.expired():
+            if self.response and self.response.status not in settings.expected_status:
+                return self.response  # Its status says more than the loss of its body.
             what = "no complete answer came" if self.sent else "could not connect"
-            what = "no more of the file came" if sink and self.response else what
-            raise RequestTimeout(f"{what} within request_timeout of {seconds:g} s.")
-        raise failure
+            raise self._failure(error, timeout, what) from None
+
+    def _failure(self, error: Exception, timeout: asyncio.Timeout, what: str) -> HttpError:
+        if not timeout.expired():
+            return translated(error)
+        seconds = self.settings.request_timeout
+        return RequestTimeout(f"{what} within request_timeout of {seconds:g} s.")
 
     def _follows(self, answer: ClientResponse) -> bool:
         """Whether this redirect is to be followed. If so, `latest` is the next request."""
@@ -293,16 +283,6 @@ class Exchange:
                 self.over_quota = response.status == 429 or self.retry_after is not None
                 self.hold(self.retry_after)
         return response
-
-    async def _pour(
-        self, answer: ClientResponse, timeout: asyncio.Timeout, sink: Sink, gzip_file: bool
-    ) -> None:
-        limit, seconds = self.settings.max_bytes or math.inf, self.settings.request_timeout
-        clock = asyncio.get_running_loop().time
-        async with aclosing(pieces(answer, limit, gzip_file=gzip_file)) as body:
-            async for piece in body:
-                sink(piece)
-                timeout.reschedule(seconds and clock() + seconds)
 
     async def _read(self, answer: ClientResponse, timeout: asyncio.Timeout) -> bytes:
         is_success = answer.status in self.settings.expected_status
