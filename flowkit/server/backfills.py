@@ -36,27 +36,26 @@ class Backfills:
         context, job_id = self._context.copy(), os.urandom(8).hex()
         backfill = context.run(plan_backfill, dag, **options)
         decided = any(options.get(name) for name in ("rerun", "reuse", "changed"))
-        work = partial(self._run, backfill, partial(self._launch, decided))
+        work = partial(context.run, self._run, backfill, decided)
         with self._lock:
             ended = [id for id, (_, future) in self._jobs.items() if future.done()]
             for old in ended[:-_ENDED_KEPT]:
                 del self._jobs[old]
-            self._jobs[job_id] = backfill, in_background(partial(context.run, work))
+            self._jobs[job_id] = backfill, in_background(work)
         return job_id
 
-    def _run(self, backfill: Backfill, launch: Callable[[RunRequest, Listener], None]) -> None:
-        dag_id = backfill.ticks.pipeline.id
+    def _run(self, backfill: Backfill, decided: bool) -> None:
+        def launch(request: RunRequest, opened: Listener) -> None:
+            assert request.database is not None
+            opened(Run(request.database.journal(self._queue(request, decided=decided))))
+
         try:
             backfill.run(launch)
             if refusal := backfill.refusal():
                 raise refusal
         except BaseException as error:
-            log.warning("A backfill of %s is not complete: %s", dag_id, error)
+            log.warning("A backfill of %s is not complete: %s", backfill.ticks.pipeline.id, error)
             raise
-
-    def _launch(self, decided: bool, request: RunRequest, opened: Listener) -> None:
-        assert request.database is not None
-        opened(Run(request.database.journal(self._queue(request, decided=decided))))
 
     def describe(self, job_id: str) -> Data:
         if job_id not in self._jobs:

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from datetime import datetime
 from itertools import takewhile
 
-from flowkit.authoring.dag import DAG
 from flowkit.engine import api
-from flowkit.engine.runtime.clock import Clock
 from flowkit.model.errors import UnknownRun
 from flowkit.model.journal import Header
 from flowkit.model.noderun import moment
 from flowkit.model.status import RunStatus
 from flowkit.model.values import Unsaved
+from flowkit.server.dispatcher import Dispatcher
 from flowkit.server.periodic_task import log
-from flowkit.store.database import Database
 from flowkit.store.triggers import coverage, ticks
 from flowkit.store.triggers.coverage import Stretch
 from flowkit.store.triggers.ticks import Cursor, Dropped
@@ -33,17 +30,14 @@ _PAUSE_POLL_SECONDS = 5
 class CronScheduler:
     """Its position is in the store alone, so any number of servers can share it."""
 
-    def __init__(
-        self, dag: DAG, cron: Cron, database: Database, clock: Clock, queued: Callable[[], object]
-    ) -> None:
-        self._dag = dag
+    def __init__(self, cron: Cron, dispatcher: Dispatcher) -> None:
         self._cron = cron
-        self._database = database
-        self._clock = clock
-        self._queued = queued
-        self._timetable = Timetable(cron, dag.crons)
+        self._dispatcher = dispatcher
+        self._dag, self._database = dispatcher.dag, dispatcher.database
+        self._clock = dispatcher.clock
+        self._timetable = Timetable(cron, self._dag.crons)
         self.key = self._timetable.key
-        self._reached = clock.now()
+        self._reached = self._clock.now()
         self._due = self._cursor().reached
 
     def step(self) -> float | None:
@@ -81,7 +75,7 @@ class CronScheduler:
         else:
             last = self._cron.local(moment(end))
             ticks.fire(self._database, cursor, self._header(last, start))
-            self._queued()
+            self._dispatcher.claiming.wake()
 
     def _first_gap(self, start: float, end: float) -> tuple[float, float, str | None]:
         """If there is none, the third says who has taken the last tick."""

@@ -63,12 +63,12 @@ class Deployment:
         self.receivers: dict[str, WebhookReceiver] = {}
         self._clock = current_clock.get()
         self.context = running.caller_context()
-        self._dispatchers: dict[str, Dispatcher] = {}
+        self.dispatchers: dict[str, Dispatcher] = {}
         self._schedules: dict[str, list[PeriodicTask]] = {}
         self._handlers: dict[Subscription, PeriodicTask] = {}
         self._polling = PeriodicTask("Reading the queue", self._poll_queue, self._clock)
         self._waking = PeriodicTask("Looking for due runs", self._poll_due, self._clock)
-        self._recovery = Recovery(self.database, self._dispatchers, self.context)
+        self._recovery = Recovery(self.database, self.dispatchers)
         self._recovering = PeriodicTask("Recovering runs", self._recovery.step, self._clock)
         self._stopping = False
         self.backfills = Backfills(self.queue_here, self.context)
@@ -77,11 +77,10 @@ class Deployment:
 
     def _add(self, dag: DAG) -> None:
         database, clock = self.database, self._clock
-        dispatcher = self._dispatchers[dag.id] = Dispatcher(
+        dispatcher = self.dispatchers[dag.id] = Dispatcher(
             dag, database, clock, self.context, self._ended, self._recovery.holds_back
         )
-        queued = dispatcher.claiming.wake
-        schedulers = [CronScheduler(dag, cron, database, clock, queued) for cron in dag.crons]
+        schedulers = [CronScheduler(cron, dispatcher) for cron in dag.crons]
         ticks.forget_others(database, dag.id, [each.key for each in schedulers])
         steps = [partial(self.context.copy().run, each.step) for each in schedulers]
         name = f"The schedule of {dag.id}"
@@ -90,9 +89,7 @@ class Deployment:
             self._subscribe(dag, Subscription.of(dag, database, api.open_run))
         for trigger in dag.triggers:
             if isinstance(trigger, Webhook):
-                self.receivers[dag.id] = WebhookReceiver(
-                    dag, trigger, database, clock, self.context, queued
-                )
+                self.receivers[dag.id] = WebhookReceiver(trigger, dispatcher)
             elif isinstance(trigger, OnFailure):
                 self._subscribe(
                     dag, Subscription.central(dag, database, trigger.dags, api.open_run)
@@ -118,13 +115,13 @@ class Deployment:
 
     def _poll_queue(self) -> float:
         for dag_id in queue.waiting_dags(self.database):
-            if dag_id in self.dags:
-                self.claim_queued(dag_id)
+            if dispatcher := self.dispatchers.get(dag_id):
+                dispatcher.claiming.wake()
         return _QUEUE_POLL_SECONDS
 
     def _poll_due(self) -> float:
         for dag_id in due.dags_to_wake(self.database.backend, self.dags, self._clock.now()):
-            self.claim_queued(dag_id)
+            self.dispatchers[dag_id].claiming.wake()
         return _DUE_POLL_SECONDS
 
     def _ended(self, run: Run) -> None:
@@ -146,7 +143,7 @@ class Deployment:
         self.backfills.stop()
         for task in self._tasks:
             task.stop()
-        for dispatcher in self._dispatchers.values():
+        for dispatcher in self.dispatchers.values():
             dispatcher.close()
 
     def drain(self, deadline: float, hurry: threading.Event) -> None:
@@ -155,7 +152,7 @@ class Deployment:
             return
         for subscription in self._handlers:
             subscription.stop()
-        runs = [run for dispatcher in self._dispatchers.values() for run in dispatcher.crash()]
+        runs = [run for dispatcher in self.dispatchers.values() for run in dispatcher.crash()]
         deadline = time.monotonic() + _TEARDOWN_SECONDS
         while not all(run.over for run in runs) and time.monotonic() < deadline:
             if hurry.wait(_HURRY_POLL_SECONDS):
@@ -166,7 +163,7 @@ class Deployment:
         self._settle(time.monotonic() + _LAST_SECONDS, threading.Event())
 
     def _settle(self, deadline: float, hurry: threading.Event) -> bool:
-        dispatchers = self._dispatchers.values()
+        dispatchers = self.dispatchers.values()
         claims = [dispatcher.claiming for dispatcher in dispatchers]
         parts: list[Dispatcher | PeriodicTask] = [*claims, *dispatchers, *self._tasks]
         for part in parts:
@@ -191,9 +188,6 @@ class Deployment:
             raise Refused(f"No DAG {dag_id!r} is served here. {suggest(dag_id, self.dags)}", 404)
         return self.dags[dag_id]
 
-    def claim_queued(self, dag_id: str) -> None:
-        self._dispatchers[dag_id].claiming.wake()
-
     def set_paused(self, dag_id: str, paused: bool) -> None:
         """Pauses or resumes the DAG's schedules, for every server that shares the store."""
         if not self.served(dag_id).crons:
@@ -209,7 +203,7 @@ class Deployment:
         """Keeps the run in this process, to get its DAG's next free slot."""
         if self._stopping:
             raise Refused("The server is stopping. Try again once it is back.", 503)
-        self._dispatchers[request.header.dag_id].replay(request, decided=decided)
+        self.dispatchers[request.header.dag_id].replay(request, decided=decided)
         return request.header.id
 
     def request_replay(
@@ -245,7 +239,7 @@ class Deployment:
         if not (dag := self.dags.get(journal.header().dag_id)):
             return api.send_signal(journal, name, value, sender)
         run_id = claiming.send_signal(dag, journal, name, value, sender, self.context.copy())
-        self.claim_queued(dag.id)
+        self.dispatchers[dag.id].claiming.wake()
         return run_id
 
     def cancel(self, run_id: str) -> str:

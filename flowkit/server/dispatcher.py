@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import Context as Variables
 from functools import partial
 
@@ -14,18 +14,24 @@ from flowkit.engine.api import RunHandle, RunRequest
 from flowkit.engine.runtime.clock import Clock
 from flowkit.executors import threads
 from flowkit.model.status import RunStatus
+from flowkit.server.answers import Refused
 from flowkit.server.periodic_task import PeriodicTask, log
 from flowkit.store.database import Database
 from flowkit.store.runs import due
 from flowkit.store.runs.lease import Lease
 from flowkit.store.triggers import queue
+from flowkit.store.triggers.queue import Full, Offer, Queued, Unstorable
 
+MAX_QUEUED = 10_000
 # A slot that comes free in this process is seen at once. This finds those of other processes.
 _SLOT_POLL_SECONDS = 0.1
 
 
 class Dispatcher:
-    """`on_end` is told of each run that has ended here or been let go, and must not block."""
+    """Whatever starts the DAG's runs, such as a schedule or a webhook, is given this.
+
+    `on_end` is told of each run that has ended here or been let go, and must not block.
+    """
 
     def __init__(
         self,
@@ -37,12 +43,12 @@ class Dispatcher:
         holds_back: Callable[[], bool],
     ) -> None:
         self.dag = dag
+        self.database = database
+        self.clock = clock
+        self.context = context
         self.claiming = PeriodicTask(f"Starting the queued runs of {dag.id}", self._claim, clock)
-        self._database = database
-        self._context = context
         self._on_end = on_end
         self._holds_back = holds_back
-        self._now = clock.now
         self._changed = threading.Condition()
         # A run is held while its body is traced, which may hang, or while it is a replay that
         # waits for a slot. It is then opened, and is then live.
@@ -52,9 +58,16 @@ class Dispatcher:
         self._live: dict[str, RunHandle] = {}
         self._closed = self._crashing = False
 
+    def accept(self, offers: Sequence[Offer], window: float) -> list[Queued | Refused | Unstorable]:
+        """Queues fresh runs, but none whose key has made one within the window."""
+        now = self.clock.now()
+        verdicts = queue.accept(self.database, offers, now=now, window=window, capacity=MAX_QUEUED)
+        full = f"{self.dag.id} has {MAX_QUEUED:,} runs queued. Try again."
+        return [Refused(full, 429) if isinstance(it, Full) else it for it in verdicts]
+
     def replay(self, request: RunRequest, *, decided: bool) -> None:
         """Stores a replay, which gets the next free slot. See `claiming.keep_replay`."""
-        request.lease = claiming.keep_replay(self._database, request, decided=decided)
+        request.lease = claiming.keep_replay(self.database, request, decided=decided)
         self._hold(request.header.id, request.lease, request)
         self.claiming.wake()
 
@@ -92,7 +105,7 @@ class Dispatcher:
             threads.submit(partial(self._start, run_id, request.lease, request))
         if self._holds_back():
             return None
-        database, dag, now = self._database, self.dag, self._now()
+        database, dag, now = self.database, self.dag, self.clock.now()
         # The store has the last word. This count only spares it claims that would fail.
         with self._changed:
             going = sum(not (live.over or _is_waiting(live)) for live in self._live.values())
@@ -133,8 +146,7 @@ class Dispatcher:
     def _start(self, run_id: str, lease: Lease, request: RunRequest | None = None) -> None:
         try:
             if request is None:
-                context = self._context.copy()
-                request = claiming.request_for(self.dag, self._database, lease, context)
+                request = claiming.request_for(self.dag, self.database, lease, self.context.copy())
             request.is_served = True
             self._open(request)
         except Exception as error:

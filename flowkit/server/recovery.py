@@ -6,7 +6,6 @@ as a quick crash would take, and those that have crashed twice never run togethe
 
 import time
 from collections.abc import Mapping
-from contextvars import Context as Variables
 
 from flowkit.authoring import claiming
 from flowkit.model.errors import UnknownRun
@@ -21,12 +20,9 @@ _POLL_SECONDS, _TRIAL_POLL_SECONDS = 1.0, 0.05
 
 
 class Recovery:
-    def __init__(
-        self, database: Database, dispatchers: Mapping[str, Dispatcher], context: Variables
-    ) -> None:
+    def __init__(self, database: Database, dispatchers: Mapping[str, Dispatcher]) -> None:
         self._database = database
         self._dispatchers = dispatchers
-        self._context = context
         self._alone_until: float | None = time.monotonic() + TRIAL_SECONDS
         self._on_trial: str | None = None
         self._suspect: str | None = None
@@ -53,7 +49,7 @@ class Recovery:
 
     def _recover(self, dispatcher: Dispatcher, run_id: str) -> bool:
         dag, self._alone_until = dispatcher.dag, time.monotonic() + TRIAL_SECONDS
-        with claiming.recovering(dag, self._database, run_id, self._context.copy()) as replay:
+        with claiming.recovering(dag, self._database, run_id, dispatcher.context.copy()) as replay:
             if replay:
                 dispatcher.replay(replay, decided=False)
                 self._on_trial = replay_id = replay.header.id

@@ -8,9 +8,8 @@ from flowkit.engine import api
 from flowkit.model.journal import Header
 from flowkit.server.answers import Refused
 from flowkit.server.deployment import Deployment
-from flowkit.server.webhooks import MAX_QUEUED
 from flowkit.store.triggers import queue
-from flowkit.store.triggers.queue import Full, Offer, Queued, Unstorable
+from flowkit.store.triggers.queue import Offer, Queued, Unstorable
 
 _KEY_SECONDS = 24 * 3600
 
@@ -19,21 +18,16 @@ def start_run(
     deployment: Deployment, dag: DAG, params: Mapping[str, Any], key: str | None
 ) -> Queued:
     """Queues a run, unless a request with this key has made one in the last day."""
+    dispatcher = deployment.dispatchers[dag.id]
     header = api.new_header(dag, deployment.context.copy().run(dag.bind, (), params))
     header.trigger = "manual"
     offer = Offer(header, key and f"manual:{key}", tuple(params))
-    [verdict] = queue.accept(
-        deployment.database,
-        [offer],
-        now=header.created_at,
-        window=_KEY_SECONDS,
-        capacity=MAX_QUEUED,
-    )
-    if isinstance(verdict, Full):
-        raise Refused(f"{dag.id} has {MAX_QUEUED:,} runs queued. Try again.", 429)
+    [verdict] = dispatcher.accept([offer], _KEY_SECONDS)
+    if isinstance(verdict, Refused):
+        raise verdict
     if isinstance(verdict, Unstorable):
         return _start_here(deployment, dag, header, offer.key)
-    deployment.claim_queued(dag.id)
+    dispatcher.claiming.wake()
     return verdict
 
 

@@ -4,31 +4,26 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from contextvars import Context as Variables
 from dataclasses import dataclass
 
 from aiohttp import web
 from multidict import CIMultiDict
 
-from flowkit.authoring.dag import DAG
 from flowkit.engine import api
-from flowkit.engine.runtime.clock import Clock
 from flowkit.model.errors import ParamError, StoreError
 from flowkit.model.failure import ErrorRecord
 from flowkit.server.answers import Refused, accepted, refusal
 from flowkit.server.bodies import parse_body
 from flowkit.server.browsers import is_foreign
+from flowkit.server.dispatcher import Dispatcher
 from flowkit.server.periodic_task import PeriodicTask, log
-from flowkit.store.database import Database
-from flowkit.store.triggers import queue
-from flowkit.store.triggers.queue import Full, Offer, Queued, Verdict
+from flowkit.store.triggers.queue import Offer, Queued, Unstorable
 from flowkit.triggers import Token, Webhook
 from flowkit.triggers.auth import Reply, Unverified
 
 MAX_BODY_BYTES = 5 << 20
-MAX_QUEUED = 10_000
 _READ_SECONDS = 60
 _BATCH, _BATCH_BYTES = 256, 1 << 20
 # While a DAG's functions hang, deliveries pile up in memory.
@@ -47,26 +42,15 @@ class _Delivery:
 
 
 class WebhookReceiver:
-    def __init__(
-        self,
-        dag: DAG,
-        webhook: Webhook,
-        database: Database,
-        clock: Clock,
-        context: Variables,
-        queued: Callable[[], object],
-    ) -> None:
-        self._dag = dag
+    def __init__(self, webhook: Webhook, dispatcher: Dispatcher) -> None:
         self._webhook = webhook
-        self._database = database
-        self._clock = clock
-        self._context = context.copy()
-        self._queued = queued
+        self._dispatcher = dispatcher
+        self._dag, self._clock = dispatcher.dag, dispatcher.clock
+        self._context = dispatcher.context.copy()
         self._waiting: deque[_Delivery] = deque()
         self._backlog = 0
-        self._storing = PeriodicTask(
-            f"Storing the webhooks of {dag.id}", self._store_waiting, clock
-        )
+        name = f"Storing the webhooks of {self._dag.id}"
+        self._storing = PeriodicTask(name, self._store_waiting, self._clock)
 
     async def receive(self, request: web.Request) -> web.Response:
         sender, headers = self._webhook.sender, request.headers
@@ -112,24 +96,21 @@ class WebhookReceiver:
             outcomes = self._context.run(self._store, batch)
             with suppress(RuntimeError):  # The loop is closed.
                 batch[0].outcome.get_loop().call_soon_threadsafe(_answer, batch, outcomes)
-            self._queued()
+            self._dispatcher.claiming.wake()
 
     def _store(self, batch: Sequence[_Delivery]) -> list[_Outcome]:
         read = [self._refusal_by_verifier(one) or self._read(one) for one in batch]
         offers = [offer for offer in read if isinstance(offer, Offer)]
         try:
-            outcomes = map(self._outcome, self._accept(offers) if offers else ())
+            verdicts = self._dispatcher.accept(offers, self._webhook.dedup_window) if offers else []
         except Exception as error:
             unforeseen = not isinstance(error, StoreError)
             log.error("A webhook of %s was refused: %s", self._dag.id, error, exc_info=unforeseen)
             # The sender is not told where the store is.
             failure = Refused("The delivery could not be stored. Try again.", 503)
             return [failure if isinstance(one, Offer) else one for one in read]
+        outcomes = (self._unstorable(it) if isinstance(it, Unstorable) else it for it in verdicts)
         return [next(outcomes) if isinstance(one, Offer) else one for one in read]
-
-    def _accept(self, offers: Sequence[Offer]) -> list[Verdict]:
-        now, window = self._clock.now(), self._webhook.dedup_window
-        return queue.accept(self._database, offers, now=now, window=window, capacity=MAX_QUEUED)
 
     def _refusal_by_verifier(self, delivery: _Delivery) -> Refused | None:
         if (verifier := self._webhook.verifier) is None:
@@ -175,11 +156,7 @@ class WebhookReceiver:
         header.trigger = "webhook"
         return Offer(header, key, tuple(given))
 
-    def _outcome(self, verdict: Verdict) -> _Outcome:
-        if isinstance(verdict, Queued):
-            return verdict
-        if isinstance(verdict, Full):
-            return Refused(f"{self._dag.id} has {MAX_QUEUED:,} runs queued. Try again.", 429)
+    def _unstorable(self, verdict: Unstorable) -> Refused:
         problem = (
             f"{self._dag.id} cannot queue its parameter {verdict.name!r}: {verdict.reason}. "
             "Make it the parameter's default, or fetch it in a node."
