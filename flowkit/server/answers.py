@@ -11,6 +11,7 @@ from aiohttp.typedefs import Handler
 
 from flowkit.model.errors import (
     FlowkitError,
+    NoValue,
     ParamError,
     ReplayError,
     SignalError,
@@ -44,6 +45,19 @@ def accepted(run: Queued) -> web.Response:
     return web.json_response({"run_id": run.run_id}, status=202)
 
 
+def status_of(error: FlowkitError) -> int:
+    match error:
+        case Refused():
+            return error.status
+        case UnknownRun() | NoValue():
+            return 404
+        case ReplayError() | SignalError(invalid=False):
+            return 409
+        case StoreError():
+            return 503
+    return 400
+
+
 def refusal(status: int, message: str) -> web.Response:
     return web.json_response({"error": message}, status=status, headers=_HEADERS.get(status))
 
@@ -53,8 +67,6 @@ async def answer_errors(request: web.Request, handler: Handler) -> web.StreamRes
     refuse = partial(notice, request) if is_browsing(request) else refusal
     try:
         return await handler(request)
-    except Refused as error:
-        return refuse(error.status, str(error))
     except web.HTTPClientError as error:  # The router's own, such as for an unknown path.
         answer = refuse(error.status, f"{error.reason}: {request.method} {request.path}")
         if allowed := error.headers.get("Allow"):
@@ -63,14 +75,8 @@ async def answer_errors(request: web.Request, handler: Handler) -> web.StreamRes
     except ReplayError as error:
         problems = list(map(problem_data, error.problems))
         return web.json_response({"error": str(error), "problems": problems}, status=409)
-    except SignalError as error:
-        return refusal(400 if error.invalid else 409, str(error))
-    except UnknownRun as error:
-        return refuse(404, str(error))
-    except StoreError as error:
-        return refuse(503, str(error))
     except FlowkitError as error:
-        return refuse(400, str(error))
+        return refuse(status_of(error), str(error))
 
 
 def parse_json(raw: bytes) -> Any:

@@ -8,8 +8,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from flowkit.engine.runtime.host import off_loop
-from flowkit.model.errors import FlowkitError, NoValue, StoreError, UnknownRun
-from flowkit.server.answers import Refused
+from flowkit.model.errors import FlowkitError
+from flowkit.server.answers import status_of
 from flowkit.server.browsers import base_of
 from flowkit.server.dashboard import dags, lists, replaying, runs
 from flowkit.server.dashboard.visits import Page, Redirect, Visit
@@ -20,7 +20,6 @@ _POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
-_STATUSES = {UnknownRun: 404, NoValue: 404, StoreError: 503}
 _View = Callable[[Visit], Page | Redirect]
 
 
@@ -61,7 +60,7 @@ def _respond(view: _View, visit: Visit, base: str) -> web.Response:
     try:
         page = view(visit)
     except FlowkitError as error:
-        status = error.status if isinstance(error, Refused) else _STATUSES.get(type(error), 409)
+        status = status_of(error)
         page = Page("refusal.html", {"error": error, "passing": status == 503}, status)
     if isinstance(page, Redirect):
         return web.Response(status=303, headers={"Location": base + page.path})
