@@ -84,8 +84,8 @@ def _show_progress(live: RunHandle) -> AbstractContextManager[None]:
 
     A run that a node started is part of that node's work, and gets no display of its own.
     """
-    if live.pipeline.progress and not current_attempt.get() and (opener := find_screen()):
-        return Watch(live.progress, opener)
+    if live.pipeline.progress and not current_attempt.get() and (screen := find_screen()):
+        return Watch(live.progress, screen)
     return _UNWATCHED
 
 

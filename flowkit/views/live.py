@@ -6,59 +6,42 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextvars import copy_context
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal
 
 from flowkit.engine.runtime.clock import REAL_CLOCK
 from flowkit.executors import threads
 from flowkit.model.progress import Progress
 
 if TYPE_CHECKING:
-    from flowkit.views.progress import Row, Tracker
+    from flowkit.views.progress import NotebookDisplay, Row, TerminalDisplay, Tracker
+
+Screen = Literal["notebook", "terminal"]
 
 _QUIET_SECONDS, _FRAME_SECONDS = 1.0, 0.25
 _MOST_ROWS = 12
 
 
-class Display(Protocol):
-    def draw(self, rows: Sequence[Row]) -> None: ...
-    def close(self, rows: Sequence[Row]) -> None: ...
-
-
-def find_screen() -> Callable[[], Display] | None:
-    """What opens a display, if someone is watching. Every run asks this, so it imports nothing."""
+def find_screen() -> Screen | None:
+    """Where progress goes, if someone is watching. Every run asks this, so it imports nothing."""
     ipython = sys.modules.get("IPython")
     try:
         if ipython and hasattr(ipython.get_ipython(), "kernel"):
-            return _open_notebook
+            return "notebook"
         if sys.stdout.isatty() and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
-            return _open_terminal
+            return "terminal"
     except (AttributeError, ValueError):  # A stream is None, or closed.
         pass
     return None
 
 
-def _open_notebook() -> Display:
-    from flowkit.views.progress import NotebookDisplay
-
-    return NotebookDisplay()
-
-
-def _open_terminal() -> Display:
-    from flowkit.views.progress import TerminalDisplay
-
-    return TerminalDisplay(sys.stderr)
-
-
 class Watch:
     """Shows a run from its second second until the `with` block ends."""
 
-    def __init__(
-        self, progress: Callable[[], Progress], open_display: Callable[[], Display]
-    ) -> None:
+    def __init__(self, progress: Callable[[], Progress], screen: Screen) -> None:
         self.progress = progress
-        self.open_display = open_display
+        self.screen = screen
         self.over = False
 
     def __enter__(self) -> None:
@@ -78,39 +61,34 @@ class _SharedDisplay:
     """One display, which is open while there is a run to show."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._changed = threading.Condition()
         self._trackers: dict[Watch, Tracker] = {}
-        self._display: Display | None = None
-        self._closed = threading.Event()
+        self._display: NotebookDisplay | TerminalDisplay | None = None
 
     def join(self, watch: Watch) -> None:
         """The thread that opens the display stays to redraw it."""
-        from flowkit.views.progress import Tracker
+        # This is slow, so not under the lock.
+        from flowkit.views.progress import NotebookDisplay, TerminalDisplay, Tracker
 
-        spare = watch.open_display()  # Its imports are slow, so not under the lock.
-        with self._lock:
-            if not watch.over:
-                self._trackers[watch] = Tracker()
-            if watch.over or self._display:
-                return spare.close(())
-            self._display, self._closed = spare, (closed := threading.Event())
-        while True:
-            with self._lock:
-                if closed.is_set():
-                    return None
-                spare.draw(self._rows())
-            closed.wait(_FRAME_SECONDS)
+        with self._changed:
+            if watch.over:
+                return
+            self._trackers[watch] = Tracker()
+            if self._display:
+                return
+            in_notebook = watch.screen == "notebook"
+            self._display = display = NotebookDisplay() if in_notebook else TerminalDisplay()
+            while self._display is display:
+                display.draw(self._rows())
+                self._changed.wait(_FRAME_SECONDS)
 
     def leave(self, watch: Watch) -> None:
-        with self._lock:
-            if self._display and len(self._trackers) == 1 and watch in self._trackers:
-                display = self._display
-                last = list(self._trackers[watch].read(watch.progress(), last=True))
-                self._display = None
-                self._trackers.clear()
-                self._closed.set()
-                display.close(last)
-            self._trackers.pop(watch, None)
+        with self._changed:
+            tracker = self._trackers.pop(watch, None)
+            if tracker and self._display and not self._trackers:
+                display, self._display = self._display, None
+                self._changed.notify_all()
+                display.close(list(tracker.read(watch.progress(), last=True)))
 
     def close(self) -> None:
         """For the runs of daemon threads, which end without leaving."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
-from typing import Any, TextIO
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
@@ -122,9 +122,9 @@ class TerminalDisplay:
     and even then what logging handlers and subprocesses write.
     """
 
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-        self._console = Console(file=stream, force_jupyter=False)
+    def __init__(self) -> None:
+        self._stream = sys.stderr
+        self._console = Console(file=self._stream, force_jupyter=False)
         self._height = 0
         self._size: os.terminal_size | None = None
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from flowkit.model.journal import Awaiting, Ended, Logged, Paged, Received, Retrying, Started
-from flowkit.model.noderun import Attempt, NodeRun
+from flowkit.model.noderun import NodeRun
 from flowkit.model.values import ABSENT
 from flowkit.views.folding import Fold, name_of
 from flowkit.views.node_summary import NodeSummary, RunSummary
@@ -49,38 +49,26 @@ class Row:
         return own if len(own) <= _TITLE else f"…{own[1 - _TITLE :]}"
 
 
-@dataclass(frozen=True, slots=True)
 class Detail:
     """A node's latest attempts and log lines, and how many came before those."""
 
-    attempts: Sequence[Attempt]
-    earlier_attempts: int
-    logs: Sequence[tuple[Logged, str]]
-    earlier_logs: int
-    value: str | None
-    input: str | None
-    """That of a stream's element."""
-
-    @classmethod
-    def of(cls, node: NodeRun, most_attempts: int, characters: int) -> Detail:
+    def __init__(self, node: NodeRun, most_attempts: int, characters: int) -> None:
         attempts, logs = node.attempts, node.logs
-        lines = []
+        self.attempts = attempts[-most_attempts:]
+        self.earlier_attempts = len(attempts) - len(self.attempts)
+        self.logs: deque[tuple[Logged, str]] = deque()
         for log in reversed(logs):
             if characters < 100:
                 break
-            lines.append((log, clip(log.message, characters)))
+            self.logs.appendleft((log, clip(log.message, characters)))
             characters -= len(log.message) + 100
+        self.earlier_logs = len(logs) - len(self.logs)
         # A mapped node's value is its items, which have been counted already.
         kept = ABSENT if node.info.mapped and node.lazy_items else node.kept
+        self.value = None if kept is ABSENT else preview(kept)
         given = received.value if (received := node.last(Received)) else ABSENT
-        return cls(
-            attempts[-most_attempts:],
-            max(0, len(attempts) - most_attempts),
-            lines[::-1],
-            len(logs) - len(lines),
-            None if kept is ABSENT else preview(kept),
-            None if given is ABSENT else preview(given),
-        )
+        self.input = None if given is ABSENT else preview(given)
+        """That of a stream's element."""
 
 
 class Timeline:
@@ -110,7 +98,7 @@ class Timeline:
 
     def detail(self, node: NodeRun) -> Detail:
         rows = len(self.rows)
-        return Detail.of(node, min(50, max(1, _ATTEMPTS // rows)), _CHARACTERS // rows)
+        return Detail(node, min(50, max(1, _ATTEMPTS // rows)), _CHARACTERS // rows)
 
     def _bar(self, look: str, start: float, end: float, *, exact: bool) -> Bar:
         width = max(100 * (end - start) / self._length, 0.4)

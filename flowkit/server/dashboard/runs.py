@@ -36,7 +36,7 @@ def node(visit: Visit) -> Page:
         "header": run.header,
         "name": name,
         "summary": summary,
-        "it": Detail.of(found, _ATTEMPTS, _LOG_CHARACTERS),
+        "it": Detail(found, _ATTEMPTS, _LOG_CHARACTERS),
         "items": [NodeSummary([item], run.now) for item in items],
     }
     return Page("node.html", values)
