@@ -130,10 +130,8 @@ class Tracing:
         span: trace.Span = trace.INVALID_SPAN
         with self._lock:
             if not context.cancelled:  # Else its span may have ended already.
-                now = time.time_ns()
-                spans = self._spans(context.run_id, now)
                 key = context.node_id, count
-                span = self._attempt(spans, context.run_id, key, context.attempt, now)
+                span = self._attempt(context.run_id, key, context.attempt, time.time_ns())
         outer = request_tracer.set(partial(self._around_request, context.attempt))
         try:
             with trace.use_span(span, record_exception=False, set_status_on_exception=False):
@@ -179,7 +177,7 @@ class Tracing:
             del spans.announced[node]
         elif event.kind is EventKind.NODE_STARTED and event.attempt is not None:
             spans.announced[node] += 1
-            self._attempt(spans, event.run_id, (node, spans.announced[node]), event.attempt, at)
+            self._attempt(event.run_id, (node, spans.announced[node]), event.attempt, at)
         return last
 
     def _spans(self, run_id: str, now: int) -> _Spans:
@@ -189,7 +187,8 @@ class Tracing:
             self._runs[run_id] = _Spans(_Open(span, now))
         return self._runs[run_id]
 
-    def _attempt(self, spans: _Spans, run_id: str, key: _Key, number: int, now: int) -> trace.Span:
+    def _attempt(self, run_id: str, key: _Key, number: int, now: int) -> trace.Span:
+        spans = self._spans(run_id, now)
         if key not in spans.attempts:
             node = key[0]
             now = max(now, spans.run.began)

@@ -11,7 +11,7 @@ import sys
 import time
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -29,12 +29,8 @@ from flowkit.store.state import values
 from flowkit.views import data
 from flowkit.views.text import amount, plain
 
-if TYPE_CHECKING:
-    from rich.console import RenderableType
-
 # Longer than the time that teardowns have.
 _CANCEL_SECONDS = 40
-_PIPE_COLUMNS = 200
 
 
 def runs(
@@ -44,9 +40,9 @@ def runs(
     if output.as_json:
         output.data(lambda: list(map(data.run_summary, found)))
     elif found:
-        from flowkit.views.terminal import run_table
+        from flowkit.views import terminal
 
-        _print(run_table(found))
+        terminal.show(terminal.run_table(found))
     else:
         output.text("No run matches." if dag or status else "The store has no runs.")
 
@@ -56,9 +52,9 @@ def show(run_id: str, store: str | None, output: Output) -> None:
     if output.as_json:
         output.data(lambda: data.run_details(run))
     else:
-        from flowkit.views.terminal import run_summary
+        from flowkit.views import terminal
 
-        _print(run_summary(run))
+        terminal.show(terminal.run_summary(run))
 
 
 def letters(dag: str | None, resolved: bool, limit: int, store: str | None, output: Output) -> None:
@@ -120,11 +116,12 @@ def cache(clear: bool, limit: int | None, store: str | None, output: Output) -> 
 
     storage = _open(store).cache
     if clear:
-        output.text(f"Removed {_entries(storage.clear())}.")
+        output.text(f"Removed {amount(storage.clear(), 'entry', 'entries')}.")
     if limit:
         storage.set_limit(limit)
     entries, size, limit = storage.usage()
-    output.text(f"The cache has {_entries(entries)}: {decimal(size)} of at most {decimal(limit)}.")
+    count = amount(entries, "entry", "entries")
+    output.text(f"The cache has {count}: {decimal(size)} of at most {decimal(limit)}.")
     output.data(lambda: {"entries": entries, "size": size, "limit": limit})
 
 
@@ -160,13 +157,6 @@ def _open(store: str | None) -> Database:
     return open_database(store or locations.default(), create=False)
 
 
-def _print(renderable: RenderableType) -> None:
-    from rich.console import Console
-
-    # In a pipe, rich would wrap at 80 columns, and break rows that someone is grepping.
-    Console(width=None if sys.stdout.isatty() else _PIPE_COLUMNS).print(renderable)
-
-
 def _letter_text(run: RunRecord) -> str:
     letter = dead_letter(run)
     if letter.resolved:
@@ -190,7 +180,3 @@ def _state_value(text: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         return text
-
-
-def _entries(count: int) -> str:
-    return f"{count:,} {'entry' if count == 1 else 'entries'}"

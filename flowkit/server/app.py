@@ -5,8 +5,9 @@ import logging
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from flowkit.server import api, dashboard
+from flowkit.server import api
 from flowkit.server.answers import answer_errors, refusal
+from flowkit.server.dashboard import routing
 from flowkit.server.deployment import Deployment
 from flowkit.server.guard import Guard, add_headers
 from flowkit.server.webhooks import MAX_BODY_BYTES
@@ -33,6 +34,6 @@ def runner_for(deployment: Deployment, token: str) -> web.AppRunner:
     app = web.Application(middlewares=[answer_errors], client_max_size=MAX_BODY_BYTES + 1)
     app.on_response_prepare.append(add_headers)
     app.add_routes([web.post("/hooks/{dag:[^/]+}", hook), web.get("/healthz", health)])
-    app.add_routes(Guard(token).protect([*api.routes(deployment), *dashboard.routes(deployment)]))
+    app.add_routes(Guard(token).protect([*api.routes(deployment), *routing.routes(deployment)]))
     # No access log: the address of a first visit holds the token.
     return web.AppRunner(app, access_log=None, logger=_http_log, shutdown_timeout=_IN_HAND_SECONDS)

@@ -108,7 +108,8 @@ class Dispatcher:
         database, dag, now = self.database, self.dag, self.clock.now()
         # The store has the last word. This count only spares it claims that would fail.
         with self._changed:
-            going = sum(not (live.over or _is_waiting(live)) for live in self._live.values())
+            statuses = [live.header.status for live in self._live.values() if not live.over]
+            going = len(statuses) - statuses.count(RunStatus.WAITING)
             room = most - going - len(self._held) - self._opening
         woken, queued = due.to_wake_first(database.backend, dag.id, dag.source, now), []
         if room > 0:
@@ -184,7 +185,3 @@ class Dispatcher:
             self._changed.notify_all()
         self.claiming.wake()
         self._on_end(run)
-
-
-def _is_waiting(run: RunHandle) -> bool:
-    return run.header.status is RunStatus.WAITING

@@ -1,11 +1,12 @@
 """Runs as rich renderables. Users' text goes in as `Text`, so it is never read as markup."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from textwrap import indent
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -35,7 +36,13 @@ _STYLES = {
     "red": ("failed", "exhausted", "crashed", "timed-out"),
 }
 _MOST_ROWS, _MOST_ITEMS, _MOST_TRACEBACKS = 200, 10, 3
+_PIPE_COLUMNS = 200
 _Named = tuple[str, NodeSummary]
+
+
+def show(renderable: RenderableType) -> None:
+    # In a pipe, rich would wrap at 80 columns, and break rows that someone is grepping.
+    Console(width=None if sys.stdout.isatty() else _PIPE_COLUMNS).print(renderable)
 
 
 def run_table(headers: Iterable[Header]) -> RenderableType:

@@ -1,5 +1,1 @@
 """The dashboard: plain pages and forms, which one small script keeps up to date."""
-
-from flowkit.server.dashboard.routing import routes
-
-__all__ = ["routes"]
