@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from types import CoroutineType
 from typing import Any
 
-from flowkit.engine.runtime.clock import current_clock
 from flowkit.http.auth.schemes import Auth
 from flowkit.http.errors import HttpError, InvalidRequest, ResponseError, RetryAfterTooLong
 from flowkit.http.request import fields, uploads, urls
@@ -103,9 +102,8 @@ class HttpCall:
         response = await exchange.fetch()
         status = response.status
         renews = auth is not None and self._renews(exchange, response)
-        if not exchange.over_quota and (reset := advice.spent_quota(response.headers)):
+        if not exchange.over_quota and (wait := advice.quota_wait(response.headers)):
             # Only a wait that can be sat out, since other paths may have quotas of their own.
-            wait = advice.until_reset(reset, current_clock.get().now()) or 0
             exchange.hold(wait if wait <= context().retry.max_delay else None)
         if endpoint.check:
             await self._check(exchange, response)

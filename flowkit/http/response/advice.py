@@ -8,15 +8,17 @@ from email.utils import parsedate_to_datetime
 
 from multidict import istr
 
+from flowkit.engine.runtime.clock import current_clock
+
 Headers = Mapping[str, str]
 
 # Not int() or float() alone, which also take "+1", "1_0", "inf" and digits of other scripts.
 _NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?")
 _LONGEST = 1e12
-_QUOTAS = [
-    (istr(f"{name}-Remaining"), f"{name}-Reset")
+_QUOTAS = {
+    istr(f"{name}-Remaining"): f"{name}-Reset"
     for name in ("X-RateLimit", "X-Rate-Limit", "RateLimit")
-]
+}
 _UNIX_SECONDS, _UNIX_MILLISECONDS = 1e9, 1e12
 """Both in 2001. A smaller number is a wait."""
 
@@ -26,11 +28,11 @@ def should_retry(headers: Headers) -> bool | None:
     return {"true": True, "false": False}.get(verdict.strip().lower())
 
 
-def asked_wait(headers: Headers, now: float) -> float | None:
+def asked_wait(headers: Headers) -> float | None:
     """The seconds that the server asks this request to wait."""
     if _NUMBER.fullmatch(milliseconds := headers.get("Retry-After-Ms", "").strip()):
         return min(float(milliseconds) / 1000, _LONGEST)
-    return retry_after(headers.get("Retry-After", ""), now)
+    return retry_after(headers.get("Retry-After", ""), current_clock.get().now())
 
 
 def retry_after(header: str, now: float) -> float | None:
@@ -46,15 +48,15 @@ def retry_after(header: str, now: float) -> float | None:
     return None
 
 
-def spent_quota(headers: Headers) -> str | None:
-    """If a quota has nothing left, its header that says when it resets."""
-    for remaining, reset in _QUOTAS:
-        if remaining in headers and re.fullmatch(r"0(\.0+)?", headers[remaining].strip()):
-            return headers.get(reset)
+def quota_wait(headers: Headers) -> float | None:
+    """If a quota has nothing left, the seconds until it resets."""
+    for remaining in filter(headers.__contains__, _QUOTAS):
+        if re.fullmatch(r"0(\.0+)?", headers[remaining].strip()):
+            return _until_reset(headers.get(_QUOTAS[remaining], ""), current_clock.get().now())
     return None
 
 
-def until_reset(header: str, now: float) -> float | None:
+def _until_reset(header: str, now: float) -> float | None:
     """Servers give a reset as a wait, a Unix time or a date."""
     if _NUMBER.fullmatch(header.strip()) and (when := float(header)) >= _UNIX_SECONDS:
         when /= 1000 if when >= _UNIX_MILLISECONDS else 1

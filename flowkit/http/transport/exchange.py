@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 import re
-from collections.abc import AsyncGenerator, Awaitable, Container, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Container
 from contextlib import aclosing, suppress
 from contextvars import Context
 from http import HTTPStatus
@@ -17,7 +17,6 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from flowkit.engine.runtime import limits
-from flowkit.engine.runtime.clock import current_clock
 from flowkit.http.errors import (
     HttpError,
     InvalidRequest,
@@ -92,7 +91,6 @@ class Exchange:
         self.over_quota = False
         """The answer is a 429, or a 403 that says when to come back."""
         self.credentials = ANONYMOUS
-        self._trace_headers: Mapping[str, str] | None = None
         self._open: ClientResponse | None = None
 
     @property
@@ -177,7 +175,10 @@ class Exchange:
         is_secret = request.shown.startswith(MASK)
         server = None if is_secret else (request.url.host or "", request.url.port or 0)
         with tracer(traced := TracedRequest(request.method, request.shown, server)):
-            self._trace_headers = traced.headers
+            if "traceparent" not in request.headers:
+                # Like any header, these do not follow a redirect to another origin.
+                for name, value in traced.headers.items():
+                    self.latest = self.latest.with_header(name, value)
             try:
                 return await self._fetch()
             finally:
@@ -252,8 +253,6 @@ class Exchange:
                 if name in headers:
                     raise InvalidRequest(f"both auth and headers set {name}. Remove one.")
                 headers[name] = value
-        if self._trace_headers and self.at_home and "traceparent" not in headers:
-            headers = CIMultiDict([*headers.items(), *self._trace_headers.items()])
         ssl, proxy = settings.ssl, settings.proxy
         data: Any = request.body
         if data is not None and (type(data) is not bytes or len(data) > uploads.CHUNK):
@@ -275,11 +274,10 @@ class Exchange:
         """Notes the status and headers, which count even if the body is lost."""
         self.response = response = Response(answer.status, answer.headers.copy(), b"")
         if response.status >= 300 or response.status not in self.settings.expected_status:
-            now, headers = current_clock.get().now(), response.headers
-            self.retry_after = advice.asked_wait(headers, now)
+            self.retry_after = advice.asked_wait(response.headers)
             if response.status in (403, 429):
-                if self.retry_after is None and (reset := advice.spent_quota(headers)):
-                    self.retry_after = advice.until_reset(reset, now)
+                if self.retry_after is None:
+                    self.retry_after = advice.quota_wait(response.headers)
                 self.over_quota = response.status == 429 or self.retry_after is not None
                 self.hold(self.retry_after)
         return response
