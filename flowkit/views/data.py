@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import reprlib
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +15,7 @@ from flowkit.model.report import dead_letter
 from flowkit.model.status import COMPLETED
 from flowkit.model.values import ABSENT, Unsaved, ValueRef
 from flowkit.model.waits import Wait
+from flowkit.views.text import preview
 
 if TYPE_CHECKING:
     from flowkit.replay.plan import ReplayPlan
@@ -76,7 +76,7 @@ def _node(node: NodeRun) -> Data:
         "upstream": list(node.info.upstream),
         "started_at": _plain(node.started_at),
         "ended_at": _plain(node.ended_at),
-        "preview": None if kept is ABSENT else _preview(kept),
+        "preview": None if kept is ABSENT else preview(kept),
         "error": _error(node.error),
         "reason": node.reason,
         "reused": node.reused,
@@ -153,10 +153,6 @@ def _param(kept: Any) -> Any:
     return _plain(kept.viewable() if isinstance(kept, ValueRef) else kept)
 
 
-def _preview(kept: Any) -> str:
-    return kept.preview() if isinstance(kept, ValueRef) else reprlib.repr(kept)
-
-
 def _plain(value: Any, depth: int = 0) -> Any:
     """The value as strict JSON can hold it, with text for whatever it cannot."""
     if value is None or isinstance(value, str | int):
@@ -169,4 +165,4 @@ def _plain(value: Any, depth: int = 0) -> Any:
         return {str(key): _plain(part, depth + 1) for key, part in value.items()}
     if isinstance(value, list | tuple) and depth < _DEEPEST:
         return [_plain(part, depth + 1) for part in value]
-    return reprlib.repr(value)
+    return preview(value)

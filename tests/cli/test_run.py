@@ -57,6 +57,21 @@ def test_json_is_alone_on_stdout_whatever_else_prints(flowkit):
         assert word in done.stderr
 
 
+def test_json_describes_an_object_without_its_repr_which_may_show_a_credential(flowkit):
+    code = """
+        class Client:
+            def __repr__(self):
+                return "Client(password='hunter2')"
+
+        @dag(store=None)
+        def job(client=Client()):
+            node(lambda: client, id="connect")()
+    """
+    flowkit.write("job.py", code)
+    data = flowkit.json("run", "job.py")
+    assert data["nodes"]["connect"]["preview"] == data["params"]["client"] == "<Client>"
+
+
 def test_a_body_that_raises_is_a_failed_run_in_the_store(flowkit):
     flowkit.write("bad.py", "@dag\ndef bad():\n    return {}['missing']")
     data = flowkit.json("run", "bad.py", status=1)
