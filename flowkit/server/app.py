@@ -6,7 +6,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from flowkit.server import api
-from flowkit.server.answers import answer_errors, refusal
+from flowkit.server.answers import Refused, answer_errors
 from flowkit.server.dashboard import routing
 from flowkit.server.deployment import Deployment
 from flowkit.server.guard import Guard, add_headers
@@ -25,7 +25,7 @@ def runner_for(deployment: Deployment, token: str) -> web.AppRunner:
     async def hook(request: web.Request) -> web.Response:
         if receiver := deployment.receivers.get(request.match_info["dag"]):
             return await receiver.receive(request)
-        return refusal(404, "No DAG with this id and a Webhook is served here.")
+        raise Refused("No DAG with this id and a Webhook is served here.", 404)
 
     async def health(request: web.Request) -> web.Response:
         return web.json_response({"status": "ok"})

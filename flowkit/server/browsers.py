@@ -16,7 +16,9 @@ def base_of(path: str) -> str:
 
 
 def is_browsing(request: web.Request) -> bool:
-    return "text/html" in request.headers.get("Accept", "")
+    # Some senders, such as Java's, say that they accept HTML.
+    is_delivery = request.method == "POST" and request.path.startswith("/hooks/")
+    return not is_delivery and "text/html" in request.headers.get("Accept", "")
 
 
 def is_foreign(request: web.Request) -> bool:

@@ -14,7 +14,7 @@ from multidict import CIMultiDict
 from flowkit.engine import api
 from flowkit.model.errors import ParamError, StoreError
 from flowkit.model.failure import ErrorRecord
-from flowkit.server.answers import Refused, accepted, refusal
+from flowkit.server.answers import Refused, accepted
 from flowkit.server.bodies import parse_body
 from flowkit.server.browsers import is_foreign
 from flowkit.server.dispatcher import Dispatcher
@@ -64,10 +64,10 @@ class WebhookReceiver:
                 return _response(reply)
             sender.verify(body, headers, self._clock.now())
         except Unverified as error:
-            return refusal(401, str(error))
+            raise Refused(str(error), 401) from None
         outcome = await self._submit(body, headers.copy())
         if isinstance(outcome, Refused):
-            return refusal(outcome.status, str(outcome))
+            raise outcome
         if sender.wants_empty_answer and (isinstance(outcome, Queued) or outcome is _IGNORED):
             return web.Response()
         return _response(outcome) if isinstance(outcome, Reply) else accepted(outcome)

@@ -357,3 +357,11 @@ def test_runs_start_in_order_and_within_the_limit_across_servers(store, limit, m
         until(lambda: len(Store(store).runs(status="completed")) == 12)
     assert (held, queued) == (list(range(most)), 12 - most)
     assert sorted(started) == list(range(12))
+
+
+@on_sqlite
+def test_a_sender_that_also_accepts_html_is_refused_in_json(store):
+    java = {"Accept": "text/html, image/gif, image/jpeg, */*; q=0.2", "Content-Encoding": "gzip"}
+    with served(orders(), store=store) as server:
+        answer = hook(server, "orders", gzip.compress(bytes(6 << 20)), java)
+    assert (answer.status, answer.json) == (413, {"error": "The body is larger than 5 MiB."})
