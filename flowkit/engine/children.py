@@ -11,7 +11,7 @@ from typing import Any
 
 from flowkit.engine import planning, resume
 from flowkit.engine.attempts.attempt import Attempt
-from flowkit.engine.attempts.port import ChildLingers, Port
+from flowkit.engine.attempts.port import AfterCommit, ChildLingers, Port
 from flowkit.engine.recording.stopped import AsIfEnded
 from flowkit.engine.run.handle import OpenRun, RunHandle
 from flowkit.engine.run_request import RunRequest, new_run_id
@@ -65,9 +65,10 @@ class ChildAttempt(Attempt):
         if self._child:
             self._child.stop()
 
-    def resume_child(self) -> None:
+    def resume(self, permit: Permit | None) -> None:
+        self.permit = permit
         if self._child:
-            self._child.resume()
+            self.port.events.put(AfterCommit(self._child.resume))
 
     def let_child_go(self) -> Callable[[], object]:
         assert self._child is not None

@@ -7,102 +7,73 @@ from flowkit.model.values import ValueRef
 from flowkit.scheduler.job import Job
 
 
+class Command:
+    __slots__ = ()
+
+
 @dataclass(slots=True)
-class Start:
+class JobCommand(Command):
+    job: Job
+
+
+@dataclass(slots=True)
+class Start(JobCommand):
     """Call this job's function. Answer `Admitted`, `Deferred` or `Refused` at once."""
 
-    job: Job
-
 
 @dataclass(slots=True)
-class Expand:
+class Expand(JobCommand):
     """Work out this mapped node's items, then report `ItemsListed` or `Refused`."""
 
-    job: Job
-
 
 @dataclass(slots=True)
-class Verify:
-    """Check that this node's items left alone what they shared, then report `ItemsVerified`."""
-
-    job: Job
-
-
-@dataclass(slots=True)
-class Identify:
+class Identify(JobCommand):
     """Digest this element's input, then report `Identified` or `Refused`."""
 
-    job: Job
+
+@dataclass(slots=True)
+class Conclude(JobCommand):
+    """Check that this node's items or elements left alone what they shared; see `Concluded`."""
 
 
 @dataclass(slots=True)
-class Conclude:
-    """Check that this stage's calls left alone what they shared, then report `Concluded`."""
-
-    job: Job
-
-
-@dataclass(slots=True)
-class Wait:
+class Wait(JobCommand):
     """Report `WaitEnded` for this job after so many seconds."""
 
-    job: Job
     seconds: float
 
 
 @dataclass(slots=True)
-class TimeOutPoll:
+class TimeOutPoll(JobCommand):
     """Report `Raised` for this job, whose poll has passed its deadline."""
 
-    job: Job
-
 
 @dataclass(slots=True)
-class Abandon:
+class Abandon(JobCommand):
     """Give up this job's attempt or wait."""
 
-    job: Job
-
 
 @dataclass(slots=True)
-class CancelChild:
+class CancelChild(JobCommand):
     """Cancel this job's child run, and report its end as usual."""
 
-    job: Job
-
 
 @dataclass(slots=True)
-class GrantGrace:
+class GrantGrace(Command):
     """Report `GraceEnded` after so many seconds."""
 
     seconds: float
 
 
 @dataclass(slots=True)
-class Release:
+class Release(Command):
     """No node that is still to end takes this value, so it may leave memory."""
 
     value: ValueRef
 
 
 @dataclass(slots=True)
-class Finish:
+class Finish(Command):
     """Every node has ended. This is the last command."""
 
     status: RunStatus
-
-
-Command = (
-    Start
-    | Expand
-    | Verify
-    | Identify
-    | Conclude
-    | Wait
-    | TimeOutPoll
-    | Abandon
-    | CancelChild
-    | GrantGrace
-    | Release
-    | Finish
-)

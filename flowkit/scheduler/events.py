@@ -34,6 +34,11 @@ class GraceEnded(Event):
 
 
 @dataclass(slots=True)
+class RunDropped(Event):
+    """This process takes it no further: it was let go, or the engine has a fault."""
+
+
+@dataclass(slots=True)
 class QueueOpened(Event):
     """What the jobs in this queue wait for may now be free."""
 
@@ -97,14 +102,6 @@ class ItemsListed(JobEvent):
 
 
 @dataclass(slots=True)
-class ItemsVerified(JobEvent):
-    """Answers `Verify`. With an error, no result of the items that are `sharers` stands."""
-
-    error: ErrorRecord | None
-    sharers: Collection[int]
-
-
-@dataclass(slots=True)
 class Identified(JobEvent):
     """Answers `Identify`."""
 
@@ -118,8 +115,10 @@ class Concluded(JobEvent):
     """Answers `Conclude`."""
 
     error: ErrorRecord | None
-    initial: Any
+    initial: Any = None
     """The value of a reduce that had no elements."""
+    sharers: Collection[int] = ()
+    """With an error, the items whose results do not stand."""
 
 
 @dataclass(slots=True)

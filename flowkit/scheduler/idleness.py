@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from flowkit.model.arguments import refs_in
-from flowkit.model.status import COMPLETED, PENDING, RUNNING
+from flowkit.model.status import COMPLETED, PENDING, RUNNING, RunStatus
 from flowkit.model.values import CompositeValue, Unsaved
 from flowkit.scheduler.flow import Flow
 from flowkit.scheduler.job import Job
@@ -15,14 +15,10 @@ from flowkit.scheduler.job import Job
 def sleepers(flow: Flow, sleeping: Collection[Job]) -> list[Job]:
     """The jobs under way, if all of them sleep and no other could start; else none."""
     found: list[Job] = []
-    for node in () if flow.halted else flow.jobs.values():
-        if node.status.ended or not (node.status is RUNNING or flow.is_ready(node)):
+    for node in () if flow.run.halted else flow.jobs.values():
+        if node.status.ended or not (node.status is RUNNING or flow.is_ready(node.id)):
             continue
-        if stage := flow.stages.get(node):
-            jobs = stage.under_way()
-        else:
-            items = flow.items.get(node)
-            jobs = list(items.live) if items and items.live else [node]
+        jobs = parts.under_way() if (parts := flow.parts_of(node)) else [node]
         if not all(job in sleeping for job in jobs):
             return []
         found += jobs
@@ -50,6 +46,14 @@ def holding(flow: Flow, asleep: Collection[Job]) -> str | None:
             return f"{job.id} is unsafe, and under way"
     unsaved = min((node for node in needed if _is_unsaved(flow.kept(node))), default=None)
     return unsaved and f"the value of {unsaved} is still needed, and is not saved"
+
+
+def outcome(flow: Flow) -> RunStatus:
+    """How the run would end if all that is left completed."""
+    # The journal does not say which items ran out of attempts.
+    if any(node.exhausted and not node.task.continue_on_error for node in flow.items):
+        return RunStatus.EXHAUSTED
+    return flow.status
 
 
 def _has_begun(flow: Flow, stage: Job, feed: str | None) -> bool:

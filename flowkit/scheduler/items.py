@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import filterfalse
 from typing import Any
 
 from flowkit.model.errors import InputError, ItemsFailed
 from flowkit.model.failure import ErrorRecord
-from flowkit.model.journal import Ended, Entry, Expanded, label
+from flowkit.model.journal import Ended, Expanded, label
 from flowkit.model.status import CANCELLED, COMPLETED, FAILED, SKIPPED
 from flowkit.model.values import ABSENT, CompositeValue
-from flowkit.scheduler.events import ItemsListed
+from flowkit.scheduler.commands import Conclude
+from flowkit.scheduler.events import Concluded, ItemsListed
 from flowkit.scheduler.job import Job
-from flowkit.scheduler.ready import ReadyQueue
+from flowkit.scheduler.state import RunState
 
 
 class Items:
-    def __init__(
-        self, listed: ItemsListed, ready: ReadyQueue, journal: list[Entry], now: float
-    ) -> None:
+    def __init__(self, listed: ItemsListed, run: RunState) -> None:
         self.keys = listed.keys
         self.source = listed.source
         self.values: list[Any] = [ABSENT] * len(listed.keys)
@@ -27,13 +26,11 @@ class Items:
         self.live: dict[Job, None] = {}
         self._node = listed.job
         self._priors = listed.priors
-        self._ready = ready
+        self._run = run
         self._next: Job | None = None
-        before = self._node.prior
+        node, before, journal = self._node.call.id, self._node.prior, run.entries
         if not (before and before.is_recorded and list(before.keys) == list(listed.keys)):
-            journal.append(
-                Expanded(now, self._node.call.id, None, listed.keys, False, listed.previews)
-            )
+            journal.append(Expanded(run.now, node, None, listed.keys, False, listed.previews))
             journal.extend(listed.carried)
         settled = {at: prior for at, prior in listed.priors.items() if prior.status.ended}
         for position, prior in settled.items():
@@ -41,12 +38,17 @@ class Items:
             if prior.error:
                 self.errors[position] = prior.error
         gaps = set(listed.gaps).difference(settled)
-        journal.extend(self._without_value(position, now) for position in sorted(gaps))
+        journal.extend(map(self._without_value, sorted(gaps)))
         self.left = len(self.values) - len(settled) - len(gaps)
         self._todo: Iterator[int] = filterfalse(
             gaps.union(settled).__contains__, range(len(self.values))
         )
         self._offer()
+        if not self.live:
+            self._end()
+
+    def under_way(self) -> list[Job]:
+        return list(self.live) or [self._node]
 
     def started(self, job: Job) -> None:
         if job is self._next:
@@ -63,29 +65,34 @@ class Items:
         if job.status is FAILED and job.error:
             self.errors[job.item] = job.error
             self._node.exhausted |= job.exhausted
+        if not self.live:
+            self._run.work_on(Conclude(self._node))
 
-    def stop(self) -> None:
+    def halt(self) -> None:
         self._todo = iter(())
+        for job in self.live:
+            self._run.cancel(job)
 
-    def revoke(self, positions: Iterable[int], error: ErrorRecord, now: float) -> Iterator[Ended]:
-        for position in sorted(set(positions) - self.errors.keys()):
-            self.values[position], self.errors[position] = ABSENT, error
-            yield Ended(now, self._node.call.id, position, FAILED, error=error)
+    def conclude(self, concluded: Concluded) -> None:
+        run, node = self._run, self._node.call.id
+        if error := concluded.error:
+            for position in sorted(set(concluded.sharers) - self.errors.keys()):
+                self.values[position], self.errors[position] = ABSENT, error
+                run.entries.append(Ended(run.now, node, position, FAILED, error=error))
+        self._end()
 
-    def outcome(self, halted: str | None, now: float) -> Ended:
-        """How the node ends, once none of its items is live."""
+    def _end(self) -> None:
         self.source = None
-        node = self._node.call.id
-        entry = Ended(now, node, None, COMPLETED, CompositeValue(self.values))
+        run, node, value = self._run, self._node, CompositeValue(self.values)
         if self.left:
-            entry.status, entry.reason = CANCELLED, halted
+            run.end(node, CANCELLED, value, reason=run.halted)
         elif self.errors:
-            entry.status = FAILED
-            entry.error = summed_up(node, self.errors, len(self.values), "items")
-        return entry
+            run.end(node, FAILED, value, summed_up(node.id, self.errors, len(self.values), "items"))
+        else:
+            run.end(node, COMPLETED, value)
 
-    def _without_value(self, position: int, now: float) -> Ended:
-        call = self._node.call
+    def _without_value(self, position: int) -> Ended:
+        call, now = self._node.call, self._run.now
         if call.setups:
             return Ended(now, call.id, position, SKIPPED, reason="its setup did not complete")
         name = " or ".join(
@@ -104,7 +111,7 @@ class Items:
         if position in self._priors:
             job.resume(self._priors[position])
         self.live[job] = None
-        self._ready.push(job)
+        self._run.ready.push(job)
 
 
 def summed_up(node: str, errors: Mapping[int, ErrorRecord], count: int, unit: str) -> ErrorRecord:

@@ -25,6 +25,8 @@ class Job:
     # Class defaults, because few jobs touch these, and there may be a million.
     error: ErrorRecord | None = None
     exhausted = False
+    is_reused = False
+    """It ends as its `prior` did."""
     delays: Iterator[float] | None = None
     pages: list[Any] | None = None
     rows = 0
@@ -56,7 +58,7 @@ class Job:
         self.since = 0.0
         """When it first started."""
         self.calling = False
-        """Its function is being called now, or its items are being listed or verified."""
+        """Its function is being called now, or its items are being listed or checked."""
         self.polling = False
         """Its next call continues the present attempt."""
         self.poll_deadline: float | None = None
@@ -76,7 +78,7 @@ class Job:
         return f"<Job {self.id} {self.status}>"
 
     def resume(self, prior: PriorState) -> None:
-        self.prior = prior
+        self.prior, self.is_reused = prior, prior.status.ended
         self.checkpoint = prior.checkpoint
         self.child = prior.child
         self.touched_at = prior.touched_at

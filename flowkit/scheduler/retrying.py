@@ -1,7 +1,8 @@
 """The one retry decision: after this failure, how long to wait, or why not to try again."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
 from flowkit.model.failure import ErrorRecord
 from flowkit.model.noderun import KEY_EXPIRED
@@ -54,7 +55,11 @@ def has_outlived_its_key(job: Job, at: float) -> bool:
 
 
 def next_delay(
-    delays: Iterator[float], failure: Failure, policy: Retry, random: Callable[[], float]
-) -> float:
-    delay = next(delays)
-    return max(failure.least_wait, delay * random() if policy.jitter else delay)
+    job: Job, failure: Failure, policy: Retry, now: float, random: Callable[[], float]
+) -> float | GiveUp:
+    if verdict := give_up(job, failure, policy, now):
+        return verdict
+    job.delays = job.delays or islice(policy.delays(), max(job.attempt - 1, 0), None)
+    delay = next(job.delays)
+    delay = max(failure.least_wait, delay * random() if policy.jitter else delay)
+    return GiveUp(KEY_EXPIRED) if has_outlived_its_key(job, now + delay) else delay

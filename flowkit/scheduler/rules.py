@@ -86,16 +86,16 @@ def left_out(graph: Graph, branch: str, chosen: Collection[str]) -> Iterator[str
                 untaken -= 1
 
 
-def missing_input(job: Job, jobs: Mapping[str, Job]) -> str | None:
+def missing_input(job: Job, jobs: Mapping[str, Job]) -> Refusal | None:
     """Names an input that has no value and that this node cannot do without."""
     for name, source in (job.call.expand or {}).items():
         if type(source) is Ref and value_in(jobs, source.node) is ABSENT:
-            return f"{source.node} has no value to expand{f' as {name!r}' if name else ''}"
+            return FAILED, f"{source.node} has no value to expand{f' as {name!r}' if name else ''}"
     for name, template in job.call.templates():
         if name in job.task.needs_values:
             for ref in refs_in(template):
                 if has_gap(value_in(jobs, ref.node), ref.path):
-                    return f"{name!r} needs a value from {ref.node}, which has none"
+                    return FAILED, f"{name!r} needs a value from {ref.node}, which has none"
     return None
 
 

@@ -98,8 +98,8 @@ def test_one_exhausted_item_exhausts_the_run_however_the_others_fail():
     m.tell(listed(m["echo"], "xy"))
     for event in (raised, told.WaitEnded, raised):
         m.tell(event(m["echo[0]"]))
-    assert m.tell(raised(m["echo[1]"], objection="no")) == [do.Verify(m["echo"])]
-    assert m.tell(told.ItemsVerified(m["echo"], None, ())) == [do.Finish(RunStatus.EXHAUSTED)]
+    assert m.tell(raised(m["echo[1]"], objection="no")) == [do.Conclude(m["echo"])]
+    assert m.tell(told.Concluded(m["echo"], None)) == [do.Finish(RunStatus.EXHAUSTED)]
 
 
 def test_a_stop_abandons_what_is_under_way_and_leaves_teardowns_thirty_seconds():

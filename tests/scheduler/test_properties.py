@@ -77,8 +77,8 @@ class Simulation:
                 self.tell(self.raised(job, poll_timeout(job)))
             case commands.Expand(job):
                 self.tell(events.ItemsListed(job, [*self.steps[job.id].scripts], None, {}, (), ()))
-            case commands.Verify(job):
-                self.tell(events.ItemsVerified(job, None, ()))
+            case commands.Conclude(job):
+                self.tell(events.Concluded(job, None))
             case commands.Abandon(job):
                 self.due.pop(job, None)
                 self.calling.discard(job)
@@ -93,7 +93,7 @@ class Simulation:
     def start(self, job):
         step = self.steps[job.call.id]
         assert all(self.flow.jobs[up].status.ended for up in step.upstream)
-        assert not self.flow.halted or step.setups is not None
+        assert not self.flow.run.halted or step.setups is not None
         self.tell(events.Admitted(job))
         earlier = self.calls[job.id]
         self.calls[job.id] += 1
@@ -123,7 +123,7 @@ class Simulation:
 
     def check_invariants(self):
         flow, ends = self.flow, self.names(Ended)
-        assert 0 <= flow.ready.free == self.scenario.concurrency - len(self.calling)
+        assert 0 <= flow.run.ready.free == self.scenario.concurrency - len(self.calling)
         assert len(ends) == len(set(ends)), "something ended twice"
         assert flow.unfinished == len(self.steps.keys() - ends)
         assert not {job.id for job in self.calling}.intersection(ends)

@@ -80,6 +80,15 @@ class Attempt:
         self._interrupt()
         return True
 
+    def release_permit(self) -> None:
+        if permit := self.permit:
+            self.permit = None
+            permit.release()
+
+    def resume(self, permit: Permit | None) -> None:
+        """Has a paused source, or a suspended child run, go on."""
+        raise NotImplementedError
+
     def is_stoppable(self) -> bool:
         if self.runner:
             return self.runner.kills
@@ -91,9 +100,6 @@ class Attempt:
 
     def cancel_child(self) -> None:
         """Cancels the child run, for an attempt that has one."""
-
-    def resume_child(self) -> None:
-        """Has its suspended child run go on."""
 
     def let_child_go(self) -> Callable[[], object]:
         """Has its suspended child run leave this process. Returns what blocks until it has."""
@@ -300,8 +306,7 @@ class Attempt:
         assert seconds is not None
         if self._timer:
             self._timer.cancel()
-        passed = DeadlinePassed(job, self, polling)
-        self._timer = port.clock.after(seconds, partial(port.events.post, passed))
+        self._timer = port.post_after(seconds, DeadlinePassed(job, self, polling))
 
     def _interrupt(self) -> None:
         if self._timer:

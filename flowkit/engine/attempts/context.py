@@ -62,7 +62,7 @@ class AttemptLink:
                 nodes += (further := [up for up in job.call.upstream if up not in seen])
                 seen.update(further)
             elif job.error:
-                parts = flow.items.get(job) or flow.stages.get(job)
+                parts = flow.parts_of(job)
                 items = parts.errors if parts else {}
                 if job.prior and not parts:
                     items = {

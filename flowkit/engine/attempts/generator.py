@@ -50,9 +50,7 @@ class GeneratorAttempt(Attempt):
 
     def pause(self) -> None:
         self.is_paused = True
-        if self.permit:
-            self.permit.release()
-            self.permit = None
+        self.release_permit()
 
     def resume(self, permit: Permit | None) -> None:
         self.is_paused, self.permit = False, permit

@@ -11,17 +11,16 @@ from typing import Any
 from flowkit.engine.attempts.inputs import Arguments, arguments
 from flowkit.engine.attempts.port import Port
 from flowkit.model.arguments import Lookup, Nested, Ref, as_items, fill, refs_in
-from flowkit.model.errors import InputError, NoRetry
+from flowkit.model.errors import InputError
 from flowkit.model.failure import ErrorRecord
 from flowkit.model.graph import Call
-from flowkit.model.isolation import change_of
 from flowkit.model.previews import preview_of_arguments
 from flowkit.model.secrets import Secrets
 from flowkit.model.sharing import Sharing
 from flowkit.model.task import Task
 from flowkit.model.values import ABSENT, CompositeValue, Packed, Snapshot, ValueRef, is_withheld
 from flowkit.replay.fingerprints.items import keys_of
-from flowkit.scheduler.events import ItemsListed, ItemsVerified, Refused
+from flowkit.scheduler.events import ItemsListed, Refused
 from flowkit.scheduler.job import Job
 
 MAX_ITEMS = 50_000_000
@@ -56,14 +55,6 @@ def _may_show(port: Port, job: Job) -> bool:
     task, sources = job.task, map(port.flow.kept, job.call.inputs())
     saves = port.recorder.save if task.save is None else task.save
     return saves and (type(task) is Task or task.is_child) and not any(map(is_withheld, sources))
-
-
-def verify_items(port: Port, job: Job) -> ItemsVerified:
-    """Performs the `Verify` command."""
-    sharing = port.flow.items[job].source.sharing
-    changed = sharing.check()
-    error = ErrorRecord.of(NoRetry(change_of(changed))) if changed else None
-    return ItemsVerified(job, error, sharing.sharers)
 
 
 class Expansion:

@@ -11,13 +11,15 @@ from flowkit.model import frames
 from flowkit.model.errors import InputError, NodeTimeout, NoRetry, RetryLater, RunFailed, Skip
 from flowkit.model.failure import ErrorRecord
 from flowkit.model.graph import Graph
+from flowkit.model.isolation import change_of
 from flowkit.model.policies import Retry
 from flowkit.model.status import RunStatus
-from flowkit.model.values import CompositeValue, Page, Unsaved, peek
+from flowkit.model.values import ABSENT, CompositeValue, Page, Unsaved, peek
 from flowkit.model.waits import Pending
 from flowkit.scheduler.events import (
     CacheMissed,
     CallEnded,
+    Concluded,
     PageReturned,
     PollUnsatisfied,
     Raised,
@@ -26,6 +28,7 @@ from flowkit.scheduler.events import (
     WaitPending,
 )
 from flowkit.scheduler.job import Job
+from flowkit.scheduler.operators import Reduce
 from flowkit.scheduler.retrying import Failure, give_up
 
 
@@ -71,6 +74,21 @@ def of_error(
     if not (fails_run and port.post_mortem and port.post_mortem.keeps(own_frames)):
         frames.clear(own_frames)
     return Raised(job, failure)
+
+
+def of_parts(port: Port, node: Job) -> Concluded:
+    """Performs the `Conclude` command, for a mapped node or a stage."""
+    stage, initial = port.flow.stages.get(node), ABSENT
+    try:
+        if type(stage) is Reduce and stage.so_far is ABSENT:
+            initial = port.recorder.keep(node.task, port.stage_arguments(node).fixed[0][0])
+        source = port.stages.pop(node, None) if stage else port.flow.items[node].source
+        if source and (changed := source.sharing.check()):
+            error = ErrorRecord.of(NoRetry(change_of(changed)))
+            return Concluded(node, error, sharers=source.sharing.sharers)
+    except Exception as fault:
+        return Concluded(node, ErrorRecord.of(fault))
+    return Concluded(node, None, initial)
 
 
 def _choice(graph: Graph, branch: str, choice: Any) -> str | list[str] | None:

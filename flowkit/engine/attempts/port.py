@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextvars import Context as Variables
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from flowkit.engine.attempts import inputs
@@ -18,7 +19,7 @@ from flowkit.engine.attempts.tasks import Tasks
 from flowkit.engine.recording.journal import LiveJournal
 from flowkit.engine.recording.listeners import Wrapper
 from flowkit.engine.recording.recorder import Recorder
-from flowkit.engine.runtime.clock import Clock
+from flowkit.engine.runtime.clock import Clock, Timer
 from flowkit.engine.runtime.event_queue import EventQueue
 from flowkit.engine.runtime.host import Host
 from flowkit.model.arguments import refs_in
@@ -71,7 +72,7 @@ class BrokeDown(Event):
     error: BaseException
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Port:
     pipeline: Pipeline
     journal: LiveJournal
@@ -99,6 +100,8 @@ class Port:
     child_progress: dict[Job, Callable[[], Progress]] = field(default_factory=dict)
     """For each node whose child run is under way, or did not end ok."""
     is_served: bool = False
+    offloaded: set[object] = field(default_factory=set)
+    """The work of `offload` that has not yet answered."""
 
     def policy(self, task: Task) -> Retry:
         return task.policy(self.pipeline.retry)
@@ -155,6 +158,22 @@ class Port:
         for ref in refs_in(self.flow.graph.output):
             if isinstance(kept := self.flow.kept(ref.node), ValueRef):
                 kept.release()
+
+    def post_after(self, seconds: float, event: Event) -> Timer:
+        return self.clock.after(seconds, partial(self.events.post, event))
+
+    def offload(self, work: Callable[..., Event], *args: Any) -> None:
+        """From within a step, has a worker do something slow, and report its event."""
+
+        def do() -> None:
+            try:
+                self.events.put(self.variables.copy().run(work, *args))
+            except BaseException as error:
+                self.events.put(BrokeDown(error))
+            self.offloaded.discard(token)
+
+        self.offloaded.add(token := object())
+        self.events.submit(do)
 
     def await_commit(self) -> None:
         """Blocks until all that this thread has posted is in the store, if there is one."""

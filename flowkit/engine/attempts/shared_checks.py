@@ -5,13 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 
 from flowkit.model.journal import Ended, Entry
 from flowkit.model.sharing import Sharing
 from flowkit.scheduler.events import Event
 
-Offload = Callable[[Callable[[], Event]], None]
 _PATIENCE = 20
 """Checks take a twentieth of the time."""
 
@@ -20,6 +18,7 @@ _PATIENCE = 20
 class Watch:
     sharing: Sharing
     is_stage: bool
+    """Of a run with no store, since a stored stream's calls share nothing."""
     ends: list[Ended] = field(default_factory=list)
     sound: int = 0
     """So many of them have been followed by a check that found no change."""
@@ -42,7 +41,7 @@ class SharedChecks(dict[str, Watch]):
     result that came of a changed value. An element cannot wait: it has gone on to the next stage.
     """
 
-    def hold_back(self, entries: list[Entry], offload: Offload) -> None:
+    def hold_back(self, entries: list[Entry], offload: Callable[..., None]) -> None:
         passed: list[Entry] = []
         for each in list(self.values()):
             passed += _take(each, each.sound)
@@ -58,7 +57,7 @@ class SharedChecks(dict[str, Watch]):
         for watch in list(self.values()):
             if watch.ends and not watch.is_checking:
                 watch.is_checking = True
-                offload(partial(_check, watch))
+                offload(_check, watch)
 
     def is_busy(self) -> bool:
         return any(watch.is_checking for watch in list(self.values()))

@@ -8,14 +8,11 @@ from flowkit.engine.attempts.attempt import Attempt
 from flowkit.engine.attempts.generator import GeneratorAttempt
 from flowkit.engine.attempts.port import Port
 from flowkit.model.arguments import as_items
-from flowkit.model.errors import InputError, NoRetry
+from flowkit.model.errors import InputError
 from flowkit.model.failure import ErrorRecord
-from flowkit.model.isolation import change_of
-from flowkit.model.values import ABSENT, CompositeValue, is_withheld, peek
+from flowkit.model.values import CompositeValue, is_withheld, peek
 from flowkit.replay.fingerprints.items import ItemDigester
-from flowkit.scheduler.events import Concluded, Identified, Refused, Returned
-from flowkit.scheduler.job import Job
-from flowkit.scheduler.operators import Reduce
+from flowkit.scheduler.events import Identified, Refused, Returned
 from flowkit.scheduler.stages import Element
 
 
@@ -26,20 +23,6 @@ def identify(port: Port, element: Element) -> Identified | Refused:
         return Identified(element, digester.of(peek(element.input)), sure=not digester.unseen)
     except Exception as error:
         return Refused(element, ErrorRecord.of(error))
-
-
-def conclude(port: Port, job: Job) -> Concluded:
-    """Performs the `Conclude` command."""
-    stage, initial = port.flow.stages[job], ABSENT
-    try:
-        if type(stage) is Reduce and stage.so_far is ABSENT:
-            initial = port.recorder.keep(job.task, port.stage_arguments(job).fixed[0][0])
-        given = port.stages.pop(job, None)
-        if given and (changed := given.sharing.check()):
-            raise NoRetry(change_of(changed))
-    except Exception as error:
-        return Concluded(job, ErrorRecord.of(error), ABSENT)
-    return Concluded(job, None, initial)
 
 
 class _BatchAttempt(Attempt):

@@ -47,16 +47,10 @@ class _WaitQueue:
 class Admission:
     """Used only within the driver's step."""
 
-    def __init__(
-        self,
-        port: Port,
-        offload: Callable[[Callable[[], Event]], object],
-        child_limit: Limit | None,
-    ) -> None:
+    def __init__(self, port: Port, child_limit: Limit | None) -> None:
         self.patience: dict[Hashable, tuple[float, Timer]] = {}
         """For each queue that waits for abandoned work: until when, and the timer for that."""
         self._port = port
-        self._offload = offload
         self._child_limit = child_limit
         self._queues: dict[Hashable, _WaitQueue] = {}
         self._by_task: dict[Task, _WaitQueue] = {}
@@ -75,7 +69,7 @@ class Admission:
             amounts = dict.fromkeys(amounts, 0.0)
         elif queue.weighted:
             if job not in self._weights:
-                self._offload(partial(self._weigh, job, queue))
+                self._port.offload(self._weigh, job, queue)
                 return Deferred(job, job)
             amounts = {**amounts, **self._weights[job]}
         for limiter in queue.limits.values():
@@ -184,7 +178,8 @@ class Admission:
                 (j for j in alive if j.call.id in before and abandoned.after(j, wake)), None
             ):
                 # A teardown's items share one wait, as do all the teardowns of a stopped run.
-                spent = port.clock.now() - port.flow.halted_at if port.flow.halted else 0
+                run = port.flow.run
+                spent = port.clock.now() - run.halted_at if run.halted else 0
                 left = TEARDOWN_OVERLAP_SECONDS - spent
                 if not self._is_overdue(job.parent or job, left, wakes=job):
                     return Deferred(job, job)
@@ -200,14 +195,12 @@ class Admission:
         self, key: Hashable, seconds: float, *, since: float = 0, wakes: Hashable = None
     ) -> bool:
         """Counts from the first time that it is asked, or from `since` if that is later."""
-        clock = self._port.clock
-        now = clock.monotonic()
+        now = self._port.clock.monotonic()
         due = max(self.patience[key][0], since + seconds) if key in self.patience else now + seconds
         if due <= now:
             return True
         self._stop_waiting(key)
-        wake = partial(self._port.events.post, QueueOpened(wakes or key))
-        self.patience[key] = due, clock.after(due - now, wake)
+        self.patience[key] = due, self._port.post_after(due - now, QueueOpened(wakes or key))
         return False
 
     def _stop_waiting(self, key: Hashable) -> None:

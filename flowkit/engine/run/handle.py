@@ -15,9 +15,10 @@ from flowkit.engine.attempts.tasks import Tasks
 from flowkit.engine.recording.listeners import Listeners
 from flowkit.engine.recording.recorder import Recorder
 from flowkit.engine.run import background, lifecycle, slots
-from flowkit.engine.run.driver import MakeAttempt
+from flowkit.engine.run.active import MakeAttempt
+from flowkit.engine.run.driver import Driver
 from flowkit.engine.run.progress import progress_of
-from flowkit.engine.run.suspension import LetGo, SuspendingDriver
+from flowkit.engine.run.suspension import LetGo
 from flowkit.engine.run_request import RunRequest
 from flowkit.engine.runtime.clock import current_clock
 from flowkit.engine.runtime.event_queue import EventQueue
@@ -68,7 +69,7 @@ class RunHandle:
         self.pipeline, self.header, self.host = pipeline, header, host
         self.journal = journal = lifecycle.journal_for(request)
         self._after_run = after_run
-        states = states_of(request)
+        self._states = states = states_of(request)
         self._error = request.error
         self._needs_slot = request.lease is None and header.parent is None
         self._lock = threading.Lock()
@@ -99,7 +100,7 @@ class RunHandle:
             earlier_lines=line_counts(request.waking.entries) if request.waking else {},
             is_served=request.is_served,
         )
-        self._driver = SuspendingDriver(
+        self._driver = Driver(
             request, port, scheduler, listeners, states, child_attempt, self._ended
         )
         if states:
@@ -114,9 +115,9 @@ class RunHandle:
         if self._error:
             self._events.post(BrokeDown(self._error))
         elif self._needs_slot and self.pipeline.max_active_runs:
-            slots.join(self._driver)
+            slots.join(self._port, self._states)
         else:
-            slots.start(self._driver, here=here)
+            slots.start(self._port, self._states, here=here)
 
     def stop(self, status: RunStatus = RunStatus.CANCELLED) -> None:
         """A run that needs no process is let go, if it is stopped as `crashed`."""
@@ -130,8 +131,8 @@ class RunHandle:
             self.journal.database.request_cancel(self.header.id)
 
     def follow(self, tell: Callable[[RunSuspended | None], object]) -> None:
-        """For a child's parent: see `SuspendingDriver.tell_parent`."""
-        self._driver.tell_parent = tell
+        """For a child's parent: see `Suspender.tell_parent`."""
+        self._driver.suspender.tell_parent = tell
 
     def resume(self) -> None:
         self._events.post(RunBegan())
@@ -141,18 +142,18 @@ class RunHandle:
 
     @property
     def needs_no_process(self) -> bool:
-        return bool((suspended := self._driver.suspended) and not suspended.holding)
+        return bool((suspended := self._driver.suspender.suspension) and not suspended.holding)
 
     @property
     def waits_here(self) -> RunSuspended | None:
         """Its suspension, while it is `waiting` and keeps its process."""
-        suspended = self._driver.suspended
-        stays = suspended and (suspended.holding or not self._driver.detaches)
+        suspended = self._driver.suspender.suspension
+        stays = suspended and (suspended.holding or not self._driver.suspender.detaches)
         return suspended if stays and self.header.status is RunStatus.WAITING else None
 
     @property
     def was_let_go(self) -> bool:
-        return self._driver.was_let_go
+        return self._driver.suspender.was_let_go
 
     def cut_short(self) -> None:
         """Gives up on the teardowns too."""
@@ -161,11 +162,11 @@ class RunHandle:
     @property
     def over(self) -> bool:
         """Whether every node has ended."""
-        return self._driver.over
+        return self._port.flow.is_over
 
     @property
     def is_tearing_down(self) -> bool:
-        return bool(self._port.flow.halted) and not self.over
+        return bool(self._port.flow.run.halted) and not self.over
 
     @property
     def is_under_way(self) -> bool:
@@ -198,12 +199,12 @@ class RunHandle:
 
     def when_clear(self, action: Callable[[], object]) -> None:
         """Calls the action once no attempt that the run gave up is alive."""
-        abandoned = self._driver.abandoned
+        abandoned = self._driver.attempts.abandoned
         abandoned.when_clear(action) if abandoned else action()
 
     @property
     def lingers(self) -> bool:
-        return bool(self._driver.abandoned and self._driver.abandoned.any())
+        return self._driver.attempts.has_abandoned_work()
 
     def wait(self, timeout: float | None) -> bool:
         if not self.done:
@@ -216,26 +217,28 @@ class RunHandle:
         if not committed:
             background.add(self)
             return self._release()
-        driver, header = self._driver, self.header
+        attempts, header = self._driver.attempts, self.header
         self._port.let_go()
         iterators.sweep()
         lifecycle.note_end_in_memory(self.journal)
         owns_host = header.parent is None and self.host.needs_closing
-        slow = self._port.recorder.lease or driver.listeners or driver.abandoned or self._after_run
-        if slow or driver.cache or owns_host or header.status is not RunStatus.COMPLETED:
+        calls_back = self._driver.outbox.listeners or self._after_run
+        slow = self._port.recorder.lease or calls_back or attempts.abandoned or attempts.cache
+        if slow or owns_host or header.status is not RunStatus.COMPLETED:
             return threads.submit(self._wind_up)
         self.is_closed = True
         return self._release()
 
     def _wind_up(self) -> None:
-        driver, header, lease = self._driver, self.header, self._port.recorder.lease
+        attempts, suspender = self._driver.attempts, self._driver.suspender
+        header, lease = self.header, self._port.recorder.lease
         try:
-            if driver.abandoned:
-                driver.abandoned.let_unwind(UNWIND_SECONDS)
-            for child_gone in driver.children_gone:
+            if attempts.abandoned:
+                attempts.abandoned.let_unwind(UNWIND_SECONDS)
+            for child_gone in suspender.children_gone:
                 child_gone()
-            if cache := driver.cache:
-                driver.cache = None
+            if cache := attempts.cache:
+                attempts.cache = None
                 cache.close()
             lifecycle.note_end(self.journal, None if self.store_error else lease)
             if lease and isinstance(self.store_error, StoreError):
@@ -243,13 +246,13 @@ class RunHandle:
             elif lease:  # It outlives the run while an attempt does, so no replay overlaps that.
                 self.when_clear(lease.close)
             if (database := self.journal.database) and (
-                driver.was_let_go or (self._error and driver.suspended)
+                suspender.was_let_go or (self._error and suspender.suspension)
             ):
                 with suppress(StoreError):
                     self.stored = database.journal(header.id)
                     self._cancel_in_store()
-            if driver.listeners:
-                driver.listeners.flush()
+            if listeners := self._driver.outbox.listeners:
+                listeners.flush()
             if self._after_run:
                 self._port.variables.copy().run(self._after_run, self)
         finally:
@@ -265,7 +268,7 @@ class RunHandle:
             background.discard(self)
         if self._port.post_mortem and self.header.parent is None:
             self._port.post_mortem.close()
-        slots.leave(self._driver)
+        slots.leave(self._port, self._driver.attempts.abandoned)
         with self._lock:
             self.done = True
             waiting, self._waiting = self._waiting, []
@@ -296,7 +299,11 @@ def _scheduler(request: RunRequest) -> Scheduler:
     if request.database and layout.width > pipeline.concurrency:
         seconds = request.database.durations(request.header.dag_id, request.header.source)
         ranking = layout.ranking_by(seconds) if seconds else None
-    scheduler = Scheduler(
+    status = RunStatus(request.waking.suspension.outcome if request.waking else RunStatus.COMPLETED)
+    # A child that is reused does not run, so only the plan knows of the failures within it.
+    if status.ok and request.plan and any(step.keeps_failure for step in request.plan.steps):
+        status = RunStatus.COMPLETED_WITH_ERRORS
+    return Scheduler(
         request.graph,
         random=_jitter,
         concurrency=pipeline.concurrency,
@@ -304,11 +311,8 @@ def _scheduler(request: RunRequest) -> Scheduler:
         retry=pipeline.retry,
         ranking=ranking,
         priors=_with_choices(request, request.plan.priors) if request.plan else None,
+        status=status,
     )
-    # A child that is reused does not run, so only the plan knows of the failures within it.
-    if request.plan and any(step.keeps_failure for step in request.plan.steps):
-        scheduler.flow.note(RunStatus.COMPLETED_WITH_ERRORS)
-    return scheduler
 
 
 def _with_choices(request: RunRequest, priors: Mapping[str, PriorState]) -> dict[str, PriorState]:

@@ -15,8 +15,7 @@ def progress_of(port: Port) -> Progress:
     flow, header = port.flow, port.journal.header()
     nodes = []
     for job in flow.jobs.values():
-        has_parts = job in flow.items or job in flow.stages
-        if job.status is RUNNING or (job.status is not COMPLETED and has_parts):
+        if job.status is RUNNING or (job.status is not COMPLETED and flow.parts_of(job)):
             nodes.append(_stage(port, job) if job in flow.stages else _node(flow, job))
         if child := port.child_progress.get(job):
             nodes += [replace(node, node_id=f"{job.id}/{node.node_id}") for node in child().nodes]

@@ -9,45 +9,49 @@ from __future__ import annotations
 import threading
 import time
 from itertools import islice
+from typing import TYPE_CHECKING
 
-from flowkit.engine.attempts.port import BrokeDown, StoreLost
+from flowkit.engine.attempts.abandoned import AbandonedAttempts
+from flowkit.engine.attempts.port import BrokeDown, Port, StoreLost
 from flowkit.engine.run.admission import ADVICE
-from flowkit.engine.run.driver import Driver
 from flowkit.engine.runtime.clock import REAL_CLOCK, Timer
 from flowkit.executors import threads
 from flowkit.model.errors import NodeTimeout, StoreError
 from flowkit.model.policies import OVERLAP_SECONDS
 from flowkit.scheduler.events import RunBegan
 
+if TYPE_CHECKING:
+    from flowkit.engine.state.stored import StoredStates
+
 _POLL_SECONDS = 0.05
 
 _lock = threading.Lock()
 _lines: dict[tuple[str, str | None], dict[Place, None]] = {}
-_places: dict[Driver, Place] = {}
+_places: dict[Port, Place] = {}
 
 
-def join(driver: Driver) -> None:
+def join(port: Port, states: StoredStates | None) -> None:
     """The run begins or resumes once it has a slot."""
     with _lock:  # Or it could end, on another thread, before it is known to have a place to leave.
-        if not driver.over:
-            _places[driver] = Place(driver)
+        if not port.flow.is_over:
+            _places[port] = Place(port, states)
 
 
-def leave(driver: Driver) -> None:
-    if driver.port.pipeline.max_active_runs:
+def leave(port: Port, abandoned: AbandonedAttempts | None) -> None:
+    if port.pipeline.max_active_runs:
         with _lock:
-            place = _places.pop(driver, None)
+            place = _places.pop(port, None)
         if place:
-            place.run_ended()
+            place.run_ended(abandoned)
 
 
-def start(driver: Driver, *, here: bool = False) -> None:
+def start(port: Port, states: StoredStates | None, *, here: bool = False) -> None:
     """For a run that has its slot. With `here`, this thread may take its first step."""
-    lease, events = driver.port.recorder.lease, driver.port.events
+    lease, events = port.recorder.lease, port.events
     if lease and lease.overlaps:  # It was let through only to fail.
-        events.post(_overlap(driver))
-    elif driver.states:  # They come after the slot, always.
-        driver.states.await_turn(driver)
+        events.post(_overlap(port))
+    elif states:  # They come after the slot, always.
+        states.await_turn(port)
     elif here:
         events.put(RunBegan())
         events.handle_here()
@@ -55,9 +59,9 @@ def start(driver: Driver, *, here: bool = False) -> None:
         events.post(RunBegan())
 
 
-def _overlap(driver: Driver) -> BrokeDown:
+def _overlap(port: Port) -> BrokeDown:
     text = (
-        f"{driver.port.pipeline.id} has no slot under max_active_runs: work that earlier runs gave "
+        f"{port.pipeline.id} has no slot under max_active_runs: work that earlier runs gave "
         f"up over {OVERLAP_SECONDS:g} s ago is still running. {ADVICE}"
     )
     return BrokeDown(NodeTimeout(text))
@@ -66,12 +70,12 @@ def _overlap(driver: Driver) -> BrokeDown:
 class Place:
     """A run's place in its DAG's line, made with the lock held. At the front, the run begins."""
 
-    def __init__(self, driver: Driver) -> None:
-        journal = driver.port.journal
-        self._driver = driver
-        self._slots = driver.port.pipeline.max_active_runs or 1
+    def __init__(self, port: Port, states: StoredStates | None) -> None:
+        journal = port.journal
+        self._port, self._states = port, states
+        self._slots = port.pipeline.max_active_runs or 1
         self._key = journal.header().dag_id, journal.location or journal.header().source
-        if driver.states and journal.header().started_at:
+        if states and journal.header().started_at:
             # Those in line may be waiting for its states, so it asks the store by itself.
             self._key = journal.header().id, None
         self._ended_at: float | None = None
@@ -83,9 +87,9 @@ class Place:
         else:
             self._timer = REAL_CLOCK.after(OVERLAP_SECONDS, self._check_front)
 
-    def run_ended(self) -> None:
+    def run_ended(self, abandoned: AbandonedAttempts | None) -> None:
         self._ended_at = time.monotonic()
-        if abandoned := self._driver.abandoned:
+        if abandoned:
             abandoned.when_clear(self._leave)
         else:
             self._leave()
@@ -116,14 +120,14 @@ class Place:
             if (left := max(ends) + OVERLAP_SECONDS - now) > 0:
                 self._timer = REAL_CLOCK.after(left, self._check_front)
             else:
-                self._driver.port.events.post(_overlap(self._driver))
+                self._port.events.post(_overlap(self._port))
 
     def _take_slot(self) -> None:
-        driver, lease = self._driver, self._driver.port.recorder.lease
+        port, lease = self._port, self._port.recorder.lease
         try:
-            while lease and not driver.over and not lease.admit(self._slots):
+            while lease and not port.flow.is_over and not lease.admit(self._slots):
                 time.sleep(_POLL_SECONDS)
         except StoreError as error:
-            driver.port.events.post(StoreLost(error))
+            port.events.post(StoreLost(error))
         else:
-            start(driver)
+            start(port, self._states)

@@ -1,35 +1,36 @@
-"""The driver of a run that may have nothing to do but wait.
+"""Suspends a run that has nothing to do but wait, and resumes it or lets it go.
 
-Such a run is suspended. If it waits only for signals and pauses it is `waiting`: it gives up its
-slot, and its timeout stops. It resumes only once it has a slot again, and a child only once its
-parent has. If its store has all that it needs, it may be let go, for any process to wake.
+If it waits only for signals and pauses it is `waiting`: it gives up its slot, and its timeout
+stops. It resumes only once it has a slot again, and a child only once its parent has. If its store
+has all that it needs, it may be let go, for any process to wake.
 """
 
 from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING
 
-from flowkit.engine.attempts.port import AfterCommit
+from flowkit.engine.attempts.port import AfterCommit, Port
 from flowkit.engine.run import slots
-from flowkit.engine.run.driver import Driver
-from flowkit.engine.runtime.event_queue import EventQueue
+from flowkit.engine.run.active import ActiveAttempts
+from flowkit.engine.run_request import RunRequest
+from flowkit.engine.runtime.clock import Timer
+from flowkit.engine.waits import waking
 from flowkit.model.journal import Delayed, RunResumed, RunSuspended
 from flowkit.model.status import RunStatus
-from flowkit.scheduler import commands, events, idleness
-from flowkit.scheduler.events import ChildSuspended, Event, RunBegan, RunStopped, WaitEnded
+from flowkit.scheduler import idleness
+from flowkit.scheduler.events import Event, GraceEnded, RunBegan, RunDropped, RunStopped, WaitEnded
 from flowkit.scheduler.job import Job
+from flowkit.scheduler.machine import Scheduler
+
+if TYPE_CHECKING:
+    from flowkit.engine.state.stored import StoredStates
 
 LONG_DELAY_SECONDS = 60.0
-
-
-@dataclass(slots=True)
-class Signalled(Event):
-    node: str
 
 
 @dataclass(slots=True)
@@ -38,11 +39,13 @@ class LetGo(Event):
 
 
 @dataclass(slots=True)
-class _Recorded(Event):
+class Recorded(Event):
     suspension: RunSuspended
 
 
-class SuspendingDriver(Driver):
+class Suspender:
+    """Changed only within the driver's step."""
+
     was_let_go = False
     tell_parent: Callable[[RunSuspended | None], object] | None = None
     """For a child: says that it is suspended or, with `None`, that it has something to do."""
@@ -50,24 +53,56 @@ class SuspendingDriver(Driver):
     """Once it has been let go: each blocks until that is true of a child too."""
     _is_recorded = _must_go = False
     _held: tuple[WaitEnded, ...] = ()
+    _timeout: Timer | None = None
     _timed_from = 0.0
     """When it would have started, had it never been `waiting`."""
 
-    def _review(self) -> None:
-        scheduler = self._scheduler
-        resting = (job in scheduler.sleeping or it.is_paused for job, it in self._active.items())
-        if self.over or not all(resting):
-            asleep = []
-        else:
-            asleep = idleness.sleepers(scheduler.flow, scheduler.sleeping)
-        if self.suspended and self._begun and not (asleep or self.over):
-            self._resume()  # A child has ended by itself.
-        elif asleep and not self.suspended:
+    def __init__(
+        self,
+        request: RunRequest,
+        port: Port,
+        scheduler: Scheduler,
+        attempts: ActiveAttempts,
+        states: StoredStates | None,
+    ) -> None:
+        self.suspension = request.waking.suspension if request.waking else None
+        self.detaches = request.pipeline.detach or request.detaches or request.is_served
+        """Once it is suspended, it is let go as soon as it can be."""
+        self._holding = waking.why_it_needs_its_process(request)
+        self._port = port
+        self._scheduler = scheduler
+        self._attempts = attempts
+        self._states = states
+
+    def start_timeout(self, now: float, used: float) -> None:
+        self._timed_from = now - used
+        if (timeout := self._port.pipeline.timeout) and not self._timeout:
+            stop = RunStopped(RunStatus.TIMED_OUT)
+            if used < timeout:
+                self._timeout = self._port.post_after(timeout - used, stop)
+            else:
+                self._tell(stop)
+
+    def stop_timeout(self) -> None:
+        if self._timeout:
+            self._timeout.cancel()
+            self._timeout = None
+
+    def review(self) -> None:
+        """For the end of a step in which the run may have come to rest, or left it."""
+        flow, sleeping = self._port.flow, self._scheduler.sleeping
+        if flow.is_over:
+            return
+        resting = all(job in sleeping or it.is_paused for job, it in self._attempts.by_job.items())
+        asleep = idleness.sleepers(flow, sleeping) if resting else []
+        if self.suspension and flow.has_begun and not asleep:
+            self.resume()  # A child has ended by itself.
+        elif asleep and not self.suspension:
             self._suspend(asleep)
 
     def _suspend(self, asleep: list[Job]) -> None:
-        scheduler, port, now = self._scheduler, self.port, self.port.clock.now()
-        ends, flow = scheduler.sleeping, scheduler.flow
+        port, entries, ends = self._port, self._scheduler.entries, self._scheduler.sleeping
+        now = port.clock.now()
         if any(ends[job] <= now for job in asleep):  # Its timer is about to fire.
             return
         children = [job.child_suspension for job in asleep if job.child_suspension]
@@ -76,177 +111,113 @@ class SuspendingDriver(Driver):
         is_long = all(ends[job] - now > LONG_DELAY_SECONDS for job in delayed)
         if not (is_waiting or (port.is_served and is_long)):
             return
-        holding = self._holding or idleness.holding(flow, asleep)
+        holding = self._holding or idleness.holding(port.flow, asleep)
         holding = holding or next(filter(None, (each.holding for each in children)), None)
-        if self.tell_parent and self.abandoned and self.abandoned.any():
+        if self.tell_parent and self._attempts.has_abandoned_work():
             # Its lease would outlast its parent's, and keep whoever wakes that from taking it.
             holding = holding or "an attempt that a child run gave up is still running"
         if holding and not is_waiting:
             return
         until, timeout = min(ends[job] for job in asleep), port.pipeline.timeout
-        if timeout and not is_waiting:
+        if is_waiting:
+            self.stop_timeout()
+        elif timeout:
             until = min(until, self._timed_from + timeout)
-        elif timer := self._timers.pop("timeout", None):
-            timer.cancel()
-        for node in flow.items:  # The journal does not say which items ran out of attempts.
-            if node.exhausted and not node.task.continue_on_error:
-                flow.note(RunStatus.EXHAUSTED)
-        self._keep_last_lines()
+        self._attempts.keep_last_lines()
         for job in delayed:
             deadline = job.poll_deadline and max(job.poll_deadline, 0)
-            scheduler.entries.append(
-                Delayed(now, job.call.id, job.item, ends[job], job.polling, deadline)
-            )
+            entries.append(Delayed(now, job.call.id, job.item, ends[job], job.polling, deadline))
         status = RunStatus.WAITING if is_waiting else RunStatus.RUNNING
-        due = until if until < math.inf else None
-        self.suspended = RunSuspended(
-            now, status, due, holding, now - self._timed_from, flow.status
-        )
-        scheduler.entries.append(self.suspended)
-        self._after_commit(AfterCommit(self._poster(_Recorded(self.suspended))))
+        due, used = until if until < math.inf else None, now - self._timed_from
+        self.suspension = RunSuspended(now, status, due, holding, used, idleness.outcome(port.flow))
+        entries.append(self.suspension)
+        port.events.put(AfterCommit(partial(port.events.post, Recorded(self.suspension))))
 
-    def _recorded(self, event: _Recorded) -> None:
-        if event.suspension is not (suspended := self.suspended) or self.over:
+    def recorded(self, suspension: RunSuspended) -> None:
+        port, header = self._port, self._port.journal.header()
+        if suspension is not self.suspension or port.flow.is_over:
             return
-        self._header.status = suspended.status
+        header.status = suspension.status
         if self.tell_parent:
-            self.tell_parent(suspended)
-        elif suspended.status is RunStatus.WAITING:
-            slots.leave(self)
+            self.tell_parent(suspension)
+        elif suspension.status is RunStatus.WAITING:
+            slots.leave(port, self._attempts.abandoned)
         self._is_recorded = True
         if self._must_go:
-            self._let_go(LetGo())
+            self.let_go()
         elif self._held:
-            self._ask_to_resume()
-        elif self.tell_parent:
-            pass
-        elif self.detaches and suspended.holding:
-            text = "Run %s waits in this process, since %s"
-            logging.getLogger("flowkit").info(text, self._header.id, suspended.holding)
-        elif self.detaches:
-            self._let_go(LetGo())
+            self._ask_to_resume(suspension)
+        elif self.detaches and not self.tell_parent:
+            if suspension.holding:
+                text = "Run %s waits in this process, since %s"
+                logging.getLogger("flowkit").info(text, header.id, suspension.holding)
+            else:
+                self.let_go()
 
-    def _ask_to_resume(self) -> None:
-        assert self.suspended is not None
+    def wait_ended(self, event: WaitEnded) -> None:
+        """While the run is suspended, holds the event back until it has resumed."""
+        job = event.job
+        if (job.task.is_wait or job.task.is_child) and job not in self._scheduler.sleeping:
+            return  # These may be told more than once.
+        if not self.suspension or self._port.flow.is_over:
+            self._tell(event)
+            return
+        self._held += (event,)
+        if self._is_recorded and len(self._held) == 1:
+            self._ask_to_resume(self.suspension)
+
+    def _ask_to_resume(self, suspension: RunSuspended) -> None:
         if self.tell_parent:
             self.tell_parent(None)
-        elif self.suspended.status is RunStatus.WAITING and self.port.pipeline.max_active_runs:
-            slots.join(self)
+        elif suspension.status is RunStatus.WAITING and self._port.pipeline.max_active_runs:
+            slots.join(self._port, self._states)
         else:
-            self._resume()
+            self.resume()
 
-    def _resume(self) -> None:
-        suspended, now = self.suspended, self.port.clock.now()
-        assert suspended is not None
-        self.suspended, self._is_recorded = None, False
-        self._header.status = RunStatus.RUNNING
+    def resume(self) -> None:
+        port, suspension, now = self._port, self.suspension, self._port.clock.now()
+        if suspension is None or port.flow.is_over:
+            return
+        self.suspension, self._is_recorded = None, False
+        port.journal.header().status = RunStatus.RUNNING
         self._scheduler.entries.append(RunResumed(now))
-        is_waiting = suspended.status is RunStatus.WAITING
-        self._timed_from = (now if is_waiting else suspended.at) - suspended.seconds
-        if not self._begun:  # It has been woken from its store.
-            self._begun, self.port.clock.runs[self._header.id] = True, self
-            self._scheduler.flow.note(RunStatus(suspended.outcome))
+        if not port.flow.has_begun:  # It has been woken from its store.
             self._tell(RunBegan())
-        if (timeout := self.port.pipeline.timeout) and "timeout" not in self._timers:
-            stop = RunStopped(RunStatus.TIMED_OUT)
-            left = self._timed_from + timeout - now
-            self._set_timer("timeout", left, stop) if left > 0 else self._tell(stop)
+        delay = 0 if suspension.status is RunStatus.WAITING else now - suspension.at
+        self.start_timeout(now, used=suspension.seconds + delay)
         if self._must_go:
             self._tell(RunStopped(RunStatus.CRASHED))
         held, self._held = self._held, ()
         for event in held:
-            self._wait_ended(event)
+            self.wait_ended(event)
 
-    def _began(self, event: RunBegan) -> None:
-        if self.suspended and not self.over:
-            self._resume()
-        elif not self._begun:
-            self._timed_from = self.port.clock.now()
-            super()._began(event)
-
-    def _stopped(self, event: RunStopped | events.GraceEnded) -> None:
-        is_shutdown = isinstance(event, RunStopped) and event.status is RunStatus.CRASHED
-        if is_shutdown and (lease := self.port.recorder.lease) and not self.port.flow.halted:
-            lease.may_be_recovered = all(map(self._may_try_again, self._active))
-        if (suspended := self.suspended) and not self.over:
-            if is_shutdown and not suspended.holding:
-                return self._let_go(LetGo())
-            self._must_go = False
-            self._resume()
-        return super()._stopped(event)
+    def stop(self, event: RunStopped | GraceEnded) -> None:
+        """If it is stopped only because its process is ending, it is let go where it can be."""
+        port, suspension = self._port, self.suspension
+        if isinstance(event, RunStopped) and event.status is RunStatus.CRASHED:
+            if (lease := port.recorder.lease) and not port.flow.run.halted:
+                lease.may_be_recovered = all(map(self._may_try_again, self._attempts.by_job))
+            if suspension and not suspension.holding:
+                return self.let_go()
+        self._must_go = False
+        self.resume()
+        return self._tell(event)
 
     def _may_try_again(self, job: Job) -> bool:
         task = job.task
-        has_attempts = job.call.outlasts_crash(job.attempt, self.port.pipeline.retry)
+        has_attempts = job.call.outlasts_crash(job.attempt, self._port.pipeline.retry)
         return task.is_wait or task.is_child or (task.idempotent and has_attempts)
 
-    def _let_go(self, event: LetGo) -> None:
-        if self.over or self.port.recorder.error or not self.suspended:
+    def let_go(self) -> None:
+        port, active = self._port, self._attempts.by_job
+        if port.flow.is_over or port.recorder.error or not self.suspension:
             return
         self._must_go = True
-        if self._is_recorded or not self._begun:
-            self.over = self.was_let_go = True
-            self.children_gone = [attempt.let_child_go() for attempt in self._active.values()]
-            self._active.clear()
-            self._close()
+        if self._is_recorded or not port.flow.has_begun:
+            self.was_let_go = True
+            self._tell(RunDropped())
+            self.children_gone = [attempt.let_child_go() for attempt in active.values()]
+            active.clear()
 
-    def _wait(self, command: commands.Wait) -> None:
-        job, port = command.job, self.port
-        if job.awaiting and job.task.signal_info():
-            key = job.call.id, job.awaiting.question
-            if lease := port.recorder.lease:
-                lease.awaited[key] = partial(_tell_of_signal, port.events)
-            else:
-                port.journal.on_answer = partial(_tell_of_signal, port.events)
-                if key in port.journal.own_answers:
-                    port.events.put(Signalled(job.call.id))
-        if command.seconds < math.inf:
-            super()._wait(command)
-
-    def _signalled(self, event: Signalled) -> None:
-        self._wait_ended(WaitEnded(self.port.flow.jobs[event.node]))
-
-    def _wait_ended(self, event: WaitEnded) -> None:
-        job = event.job
-        if job.task.is_wait or job.task.is_child:  # These may be told more than once.
-            if job not in self._scheduler.sleeping:
-                return
-            if timer := self._timers.pop(job, None):
-                timer.cancel()
-        if not self.suspended or self.over:
-            super()._wait_ended(event)
-            return
-        self._held += (event,)
-        if self._is_recorded and len(self._held) == 1:
-            self._ask_to_resume()
-
-    def _child_suspended(self, event: ChildSuspended) -> None:
-        attempt = self._active.get(event.job)
-        if attempt and attempt.permit and event.suspension.status is RunStatus.WAITING:
-            attempt.permit.release()
-            attempt.permit = None
-        self._tell(event)
-
-    def _close(self) -> None:
-        self.port.journal.on_answer = self.tell_parent = None
-        super()._close()
-
-    _HANDLERS: ClassVar[Mapping[type, Callable[[Any, Any], None]]] = {
-        **Driver._HANDLERS,
-        RunBegan: _began,
-        RunStopped: _stopped,
-        events.GraceEnded: _stopped,
-        WaitEnded: _wait_ended,
-        Signalled: _signalled,
-        ChildSuspended: _child_suspended,
-        LetGo: _let_go,
-        _Recorded: _recorded,
-    }
-    _PERFORMERS: ClassVar[Mapping[type, Callable[[Any, Any], None]]] = {
-        **Driver._PERFORMERS,
-        commands.Wait: _wait,
-    }
-
-
-def _tell_of_signal(queue: EventQueue, node: str) -> None:
-    queue.post(Signalled(node))
+    def _tell(self, event: Event) -> None:
+        self._scheduler.handle(event, self._port.clock.now())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from flowkit.engine.attempts.port import BrokeDown, Port, StoreLost
 from flowkit.engine.run_request import RunRequest
@@ -30,13 +30,6 @@ if TYPE_CHECKING:
 
 # For each run that is ahead, so that a long line asks the store little more than a short one.
 _POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.05, 5.0
-
-
-class Waiter(Protocol):
-    """A run that waits for its turn."""
-
-    port: Port
-    over: bool
 
 
 class StoredStates:
@@ -67,20 +60,20 @@ class StoredStates:
         if self._is_root and (lease := port.recorder.lease):
             lease.along_with_ok_end = partial(_changes, self._database, port.journal)
 
-    def await_turn(self, run: Waiter) -> None:
+    def await_turn(self, port: Port) -> None:
         """Has the run begin once it is its turn. The wait holds no thread."""
         if self._turn is None:
-            return run.port.events.post(RunBegan())
-        return threads.submit(partial(_try_turn, self._turn, run))
+            return port.events.post(RunBegan())
+        return threads.submit(partial(_try_turn, self._turn, port))
 
 
-def _try_turn(turn: turns.Turn, run: Waiter) -> None:
-    events = run.port.events
+def _try_turn(turn: turns.Turn, port: Port) -> None:
+    events = port.events
     try:
-        if run.over:
+        if port.flow.is_over:
             turn.leave()
         elif ahead := turn.take():
-            again = partial(threads.submit, partial(_try_turn, turn, run))
+            again = partial(threads.submit, partial(_try_turn, turn, port))
             REAL_CLOCK.after(min(ahead * _POLL_SECONDS, _LONGEST_POLL_SECONDS), again)
         else:
             events.post(RunBegan())
