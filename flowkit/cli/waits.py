@@ -11,6 +11,7 @@ from flowkit.cli import endings
 from flowkit.cli.loading import Source, source_and_store, users_code, with_store
 from flowkit.cli.outcome import Output, Refusal
 from flowkit.engine import api
+from flowkit.model.long_numbers import parse_float
 
 
 def signal(
@@ -40,7 +41,7 @@ def signal(
 
 def _parsed(text: str) -> Any:
     try:
-        return json.loads(sys.stdin.buffer.read() if text == "-" else text)
+        return json.loads(sys.stdin.buffer.read() if text == "-" else text, parse_float=parse_float)
     except (ValueError, RecursionError) as error:
         advice = """Write it like '{"approved": true}', and text as '"yes"'."""
         raise Refusal(f"The value is not JSON ({error}). {advice}") from None

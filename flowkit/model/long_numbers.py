@@ -3,6 +3,7 @@
 import sys
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
+from typing import Any
 
 
 class LongNumber(float):
@@ -25,3 +26,11 @@ def parse_float(text: str) -> float:
                 number = LongNumber(number)
                 number.text = text
     return number
+
+
+def holds_long_number(value: Any) -> bool:
+    parts = [value]
+    for part in parts:
+        if isinstance(part, dict | list):
+            parts.extend(part.values() if isinstance(part, dict) else part)
+    return LongNumber in map(type, parts)

@@ -242,3 +242,17 @@ def test_a_duration_is_a_number_and_a_unit(text, seconds):
 def test_a_doubtful_duration_is_refused(text):
     with pytest.raises(ValueError, match="a number and a unit"):
         parse_duration(text)
+
+
+def test_a_number_that_is_sent_to_a_decimal_signal_keeps_every_digit(flowkit):
+    code = """
+        from decimal import Decimal
+
+        @dag(detach=True)
+        def quote():
+            return wait_for_signal("prices", list[Decimal])
+    """
+    flowkit.write("quote.py", code)
+    run = flowkit.json("run", "quote.py")
+    flowkit("signal", run["id"], "prices", "[1234567890.123456789012]")
+    assert flowkit.json("wake", "quote.py")[0]["output"] == ["1234567890.123456789012"]

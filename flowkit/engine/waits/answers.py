@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from flowkit.engine.recording.journal import LiveJournal
 from flowkit.model.checks import complaints
 from flowkit.model.errors import SignalError
 from flowkit.model.journal import Answered, Awaiting
+from flowkit.model.long_numbers import holds_long_number
 from flowkit.model.secrets import Secrets
 
 if TYPE_CHECKING:
@@ -38,14 +41,20 @@ def encode(name: str, adapter: TypeAdapter[Any] | None, value: Any) -> str:
         raise SignalError(f"The value for {name} is over 1 MiB. {advice}", invalid=True)
     if adapter:
         _refuse_secrets(name, validated(name, adapter, text))
+        if holds_long_number(value):  # From JSON, pydantic makes a `Decimal` by way of a float.
+            return _as_json(_fitted(name, partial(adapter.validate_python, value, strict=False)))
     return text
 
 
 def validated(name: str, adapter: TypeAdapter[Any], text: str) -> Any:
+    return _fitted(name, partial(adapter.validate_json, text))
+
+
+def _fitted(name: str, validate: Callable[[], Any]) -> Any:
     from pydantic import ValidationError
 
     try:
-        return adapter.validate_json(text)
+        return validate()
     except ValidationError as error:
         lines = complaints(name, error)
     raise SignalError("\n  ".join([f"The value does not fit {name}:", *lines]), invalid=True)

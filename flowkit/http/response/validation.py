@@ -15,14 +15,6 @@ _SHOWN = 3
 _STOCK = frozenset(get_args(core_schema.ErrorType))
 
 
-def _holds_long_number(value: Any) -> bool:
-    parts = [value]
-    for part in parts:
-        if isinstance(part, dict | list):
-            parts.extend(part.values() if isinstance(part, dict) else part)
-    return long_numbers.LongNumber in map(type, parts)
-
-
 class Model:
     """The `model` option: a type that pydantic validates."""
 
@@ -61,7 +53,7 @@ class Model:
         try:
             # As JSON, in which even a strict model takes a string for a date.
             validated = self._adapter.validate_json(to_json(value))
-            if self.parse_float and _holds_long_number(value):
+            if self.parse_float and long_numbers.holds_long_number(value):
                 # From JSON, pydantic makes a `Decimal` by way of a float.
                 return self._adapter.validate_python(value, strict=False)
             return validated
