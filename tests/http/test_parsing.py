@@ -72,6 +72,7 @@ def test_a_body_gives_its_value(mocked, body, kind, options, value):
         (b"[" * 1_000_000, {}, "nested too deeply"),
         (b"1" * 100_000, {}, "too many digits"),
         (b"\xe9", {"parse": "text"}, "not text"),
+        (b'["31.01.2027"]', {"model": list[date]}, "0: Input should be a valid date[a-z ]*\\.$"),
         (b'{"data": 1}', {"items_at": "rows"}, "nothing at 'rows'"),
         (b'[{"id": "1"}]', {"model": list[Order]}, "0.id: .*integer; 0.day: Field required"),
         (

@@ -84,6 +84,9 @@ class Model:
     def _problem(self, error: ErrorDetails) -> str:
         # A key that the model does not name is the body's, and so may be a message's details.
         steps = (s if isinstance(s, int) or repr(s) in self._schema else "*" for s in error["loc"])
-        is_stock = error["type"] in _STOCK and not {"error", "tag"} & set(error.get("ctx", ()))
-        why = error["msg"] if is_stock else error["type"].replace("_", " ")
+        kind, why = error["type"], error["msg"]
+        if kind in _STOCK and kind.endswith("_parsing"):
+            why = why.partition(",")[0]  # What was expected comes before the details.
+        elif kind not in _STOCK or {"error", "tag"} & set(error.get("ctx", ())):
+            why = kind.replace("_", " ")
         return f"{'.'.join(map(str, steps))}: {why}".removeprefix(": ")
