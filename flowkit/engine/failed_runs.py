@@ -16,7 +16,7 @@ from typing import Any
 from weakref import WeakSet, ref
 
 from flowkit.engine.recording.journal import LiveJournal
-from flowkit.engine.rivals import rival_of
+from flowkit.engine.rivals import tell_earlier
 from flowkit.engine.runtime.clock import REAL_CLOCK, Timer
 from flowkit.executors import threads
 from flowkit.model.arrays import array_kind
@@ -70,10 +70,8 @@ def supersede(ok: LiveJournal) -> None:
     header = ok.header()
     if failure := _failures.get((header.dag_id, header.source)):
         with _lock:
-            earlier = [journal for journal in failure.failed if journal.began_at < ok.began_at]
-        for journal in earlier:
-            if not (journal.rival or journal.replayed_by):
-                journal.rival = rival_of(journal, journal.header().params, [ok])
+            failed = list(failure.failed)
+        tell_earlier(failed, ok)
 
 
 def let_go(weak: ref[_Failure]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from flowkit.engine.recording.journal import LiveJournal
 from flowkit.model.errors import FlowkitError
 from flowkit.model.journal import Header, Journal
 from flowkit.model.values import value_of
@@ -21,6 +22,14 @@ def rival_of(run: Journal, params: Mapping[str, Any], later: Iterable[Journal]) 
         if not is_other_work and have_equal_values(params, theirs.params):
             return theirs.id
     return None
+
+
+def tell_earlier(runs: Iterable[LiveJournal], ok: LiveJournal) -> list[LiveJournal]:
+    """Makes it the rival of those runs in memory whose work it has done since, and returns them."""
+    earlier = [run for run in runs if run.began_at < ok.began_at and not run.replayed_by]
+    for run in earlier:
+        run.rival = run.rival or rival_of(run, run.header().params, [ok])
+    return [run for run in earlier if run.rival]
 
 
 def _tells_apart(reader: Journal, one: Header, other: Header) -> bool:

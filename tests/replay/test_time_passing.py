@@ -1,5 +1,7 @@
 """What has happened since a run: later runs, and keys that servers forget."""
 
+import threading
+
 import pytest
 
 from flowkit import ReplayError, Retry, Store, dag, interval, logical_time, node
@@ -44,6 +46,32 @@ def test_a_later_run_that_failed_or_had_other_parameters_is_no_rival(syncing, wo
     work.mend()
     assert etl.replay(monday).ok
     assert etl.replay(tuesday).ok
+
+
+@pytest.mark.parametrize("order", ["abc", "cba", "bca"])
+def test_a_run_that_is_overtaken_and_then_fails_has_a_rival(order, work, place):
+    gates, started = {name: threading.Event() for name in order}, threading.Semaphore(0)
+
+    def load(query):
+        if gate := waiting.pop(query["table"], None):
+            started.release()
+            gate.wait()
+            work.node("write")()
+
+    etl, waiting = dag(lambda query: node(load)(query), id="etl", store=place), dict(gates)
+    work.breaks("write")
+    before = etl.start({"table": "a"}), etl.start({"table": "b"}), etl.start({"table": "c"})
+    for _ in before:
+        started.acquire()
+    rivals = {name: etl.run({"table": name}) for name in order[:2]}
+    for name, run in zip("abc", before, strict=True):
+        gates[name].set()
+        assert not run.wait().ok
+        if name in rivals:
+            with pytest.raises(ReplayError, match=f"run {rivals[name].id} has since"):
+                etl.replay(run)
+        else:
+            assert etl.replay(run).ok
 
 
 def test_runs_that_read_their_logical_times_are_no_rivals(syncing):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from flowkit.engine import failed_runs, intervals, resume
+from flowkit.engine import failed_runs, intervals, overlaps, resume
 from flowkit.engine.recording.journal import LiveJournal
 from flowkit.engine.run_request import RunRequest, Waking
 from flowkit.model.errors import StoreError
@@ -41,6 +41,8 @@ def begin(request: RunRequest, journal: LiveJournal) -> Lease | None:
     if request.database is None:
         taker.start_in_memory(request.pipeline.body, request.header.params)
         resume.register(journal, request.before)
+        if not request.header.parent:
+            overlaps.enter(journal)
         return None
     unseen = taker.start()
     if (secrets := request.context.get(current_secrets)) is not None:
@@ -87,6 +89,7 @@ def note_end_in_memory(journal: LiveJournal) -> None:
         if header.status is RunStatus.COMPLETED or header.parent:
             journal.note_taker.put_off()
         if header.status.ok and not header.parent:
+            overlaps.leave(journal)
             failed_runs.supersede(journal)
 
 
@@ -103,3 +106,4 @@ def note_end(journal: LiveJournal, lease: Lease | None) -> None:
     elif not (journal.database or header.parent or header.status is RunStatus.COMPLETED):
         journal.seal()
         failed_runs.remember(journal)
+        overlaps.leave(journal)  # Only now, so that no rival falls between the two.
