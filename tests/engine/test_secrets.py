@@ -143,6 +143,10 @@ def test_so_is_one_that_the_code_names(use, text_of, reveal, stored, sqlite_stor
         assert b"sesame" not in everything_in(sqlite_store)
 
 
+def test_so_is_one_in_an_object_that_a_node_is_given():
+    assert ended(node(lambda client: fail(client.reveal())), Client()).first_error.message == "***"
+
+
 def test_so_is_one_that_a_child_or_a_run_within_a_node_names():
     task = node(lambda: fail(NAMED["global"]()), id="use")
     child = dag(lambda: task(), id="child")

@@ -357,6 +357,7 @@ class Attempt:
             return self._report(None)
         if self._timer:
             self._timer.cancel()
+        self.port.recorder.secrets.catch_up()
         spent = self._spent(in_use=False)
         return self._report(outcomes.of_error(self.port, self.job, error, own_frames, spent))
 

@@ -64,7 +64,6 @@ def of_error(
     port: Port, job: Job, error: BaseException, own_frames: list[FrameType], spent: str | None
 ) -> CallEnded:
     """`spent` names an argument that the call may have partly read."""
-    port.recorder.secrets.catch_up()
     if (reason := _skip_reason(error)) is not None:
         frames.clear(own_frames)
         return SkipRaised(job, reason)

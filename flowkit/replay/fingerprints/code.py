@@ -21,7 +21,7 @@ from flowkit.replay.fingerprints.digest import Digester, hashed
 from flowkit.replay.fingerprints.items import ItemDigester
 from flowkit.replay.fingerprints.owners import Ownership
 from flowkit.replay.fingerprints.source import text_of
-from flowkit.replay.fingerprints.values import Reading
+from flowkit.replay.fingerprints.values import Reading, Skimming
 from flowkit.replay.fingerprints.variables import (
     ARGUMENT,
     CODE,
@@ -62,12 +62,9 @@ class Fingerprints:
         return Bindings([task.code() for task in tasks], self.own)
 
     def variables(
-        self,
-        bindings: Bindings | None = None,
-        inherited: Readings | None = None,
-        read: type[Reading] = Reading,
+        self, bindings: Bindings | None = None, inherited: Readings | None = None
     ) -> GraphVariables:
-        reader = VariableReader(self.own, bindings or Bindings((), self.own), inherited or {}, read)
+        reader = VariableReader(self.own, bindings or Bindings((), self.own), inherited or {})
         code: dict[Task, Group] = {}
         groups = {}
         for node, call in self.calls.items():
@@ -84,6 +81,15 @@ class Fingerprints:
             if by.has_objects
         }
         return GraphVariables(groups, list(reader.shared.values()), files, lists, reader.readings)
+
+    def skim(self, bindings: Bindings | None) -> Readings:
+        """Reaches what the nodes name and are given, with no digest of a table or an item."""
+        reader = VariableReader(self.own, bindings or Bindings((), self.own), {}, Skimming)
+        for task in {call.task for call in self.calls.values()}:
+            self._group(task, reader)
+        given = (pair for call in self.calls.values() for pair in arguments_of(call).items())
+        reader.group([(ARGUMENT, name, value) for name, value in given if type(value) is not Ref])
+        return reader.readings
 
     @cached_property
     def sources(self) -> dict[str, tuple[str, ItemDigester]]:
@@ -154,10 +160,6 @@ class GraphVariables:
     lists: Mapping[str, str]
     """By mapped node, the digest of those lists, if they hold objects."""
     readings: Readings
-
-    def unseen(self) -> list[Any]:
-        """The secrets and objects among them whose content did not count."""
-        return [each for reading in self.readings.values() for each in reading.unseen]
 
     def labelled(self) -> Iterator[tuple[str, Group | None, str | None, Variable]]:
         """Each with its label, its group, and its node if that group is not shared."""

@@ -14,7 +14,7 @@ from flowkit.replay.fingerprints.bindings import Bindings, closure_of
 from flowkit.replay.fingerprints.code import Fingerprints, arguments_of
 from flowkit.replay.fingerprints.digest import LITERALS, SPELLED
 from flowkit.replay.fingerprints.tables import is_table
-from flowkit.replay.fingerprints.values import Reading, Skimming
+from flowkit.replay.fingerprints.values import Reading
 from flowkit.replay.fingerprints.variables import IMPORT, Readings
 
 _WIRED = LITERALS | {Ref, bytes}
@@ -49,11 +49,11 @@ class NoteTaker:
         first = {label: before.start[label] for label in same if label in before.start}
         self.notes.start, self.notes.end = before.start | now | first, same
         self.readings = self._inherited or variables.readings
-        return variables.unseen()
+        return _unseen(variables.readings)
 
     def unseen(self) -> list[Any]:
         """What `start` returns, for a run with no store."""
-        return self.fingerprints.variables(self._bindings, read=Skimming).unseen()
+        return _unseen(self.fingerprints.skim(self._bindings))
 
     def start_in_memory(self, body: Any, params: Mapping[str, Any]) -> None:
         """Notes only what the body made and a node may change. A replay's body makes it anew."""
@@ -100,6 +100,10 @@ class NoteTaker:
         self._is_over = True
         self._bindings = self._inherited = self.readings = None
         return variables.readings
+
+
+def _unseen(readings: Readings) -> list[Any]:
+    return [each for reading in readings.values() for each in reading.unseen]
 
 
 def made_label(node: str, name: str) -> str:
