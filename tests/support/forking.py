@@ -4,6 +4,7 @@ Importing takes most of a short program's time. A test of what is imported when,
 an interpreter's options or of another hash seed needs `programs.python` instead.
 """
 
+import atexit
 import gc
 import importlib
 import json
@@ -144,32 +145,42 @@ def _serve(requests):
     gc.freeze()
     gc.set_threshold(10_000)
     gc.enable()
+    statuses = {}
+    signal.signal(signal.SIGCHLD, lambda *_: _report_ends(statuses))
     print("ready", flush=True)
     with requests, requests.makefile("rb") as lines:
-        while True:
-            descriptors = socket.recv_fds(requests, 1, 4)[1]
-            with suppress(ChildProcessError):
-                while os.waitpid(-1, os.WNOHANG)[0]:
-                    pass
-            if not descriptors:
-                os._exit(0)
+        while descriptors := socket.recv_fds(requests, 1, 4)[1]:
             request, (*streams, status) = json.loads(lines.readline()), descriptors
-            if os.fork() == 0:
-                break
-            for descriptor in descriptors:
-                os.close(descriptor)
-    # Each program has a parent of its own, which tells the test its id and how it ended.
-    pid = os.fork()
-    for number, stream in enumerate(streams):
-        if not pid:
-            os.dup2(stream, number)
-        os.close(stream)
-    if pid:
-        os.write(status, b"%8d" % pid)
-        os.write(status, b"%8d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-        os._exit(0)
-    os.close(status)
-    return request
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+            if pid := os.fork():
+                os.write(status, b"%8d" % pid)
+                statuses[pid] = status
+            else:
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                for number, stream in enumerate(streams):
+                    os.dup2(stream, number)
+                streams += status, *statuses.values()
+            for stream in streams:
+                os.close(stream)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+            if not pid:
+                return request
+    os._exit(0)
+
+
+def _report_ends(statuses):
+    with suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            with suppress(BrokenPipeError), open(statuses.pop(ended[0]), "wb", 0) as status:
+                status.write(b"%8d" % os.waitstatus_to_exitcode(ended[1]))
+
+
+def _exit_quickly(status):
+    """The last exit handler. To free the server's modules takes longer than most programs do."""
+    if status:
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        os._exit(*status)
 
 
 def _run(arguments, folder, environment, tidy):
@@ -200,4 +211,13 @@ def _run(arguments, folder, environment, tidy):
 
 if __name__ == "__main__":
     this = sys.modules["__main__"]  # Kept alive while the program takes its name.
-    _run(*_serve(socket.socket(fileno=int(sys.argv[1]))))
+    status = []  # Left empty, Python ends as it always does.
+    atexit.register(_exit_quickly, status)
+    *program, tidy = _serve(socket.socket(fileno=int(sys.argv[1])))
+    try:
+        _run(*program, tidy)
+        sys.exit()
+    except SystemExit as end:
+        if not tidy and isinstance(end.code, int | None):
+            status.append(end.code or 0)
+        raise

@@ -99,7 +99,7 @@ class Postgres:
         """Returns its URL. It is a copy of the database at `template`, if that is given."""
         name = f"store{next(self._names)}"
         original = _name(template) if template else "template1"
-        self.execute(f"CREATE DATABASE {name} TEMPLATE {original}")
+        self.execute(f"CREATE DATABASE {name} TEMPLATE {original} STRATEGY file_copy")
         return self.url(name)
 
     def drop_database(self, location):
