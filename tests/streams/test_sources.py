@@ -8,12 +8,33 @@ from collections.abc import Iterator
 
 import pytest
 
-from flowkit import DefinitionError, Retry, context, dag, node, stream
+from flowkit import DefinitionError, Limit, Retry, context, dag, node, stream
+from flowkit.engine.run import admission
 from flowkit.http import Api, Cursor
 from flowkit.testing import virtual_time
 from tests.support.replays import Work, failed
 from tests.support.runs import PATIENCE, pass_time, statuses, until
 from tests.support.wire import Wire, reply
+
+
+def test_a_paused_source_that_cannot_get_its_limit_back_is_closed(monkeypatch):
+    monkeypatch.setattr(admission, "OVERLAP_SECONDS", 0.02)
+    one, closed = Limit(concurrency=1), threading.Event()
+
+    @node(limit=one)
+    def source():
+        try:
+            yield from range(100)
+        finally:
+            closed.set()
+
+    @node(limit=one, timeout=0.01, continue_on_error=True)
+    def hang(element):
+        closed.wait(PATIENCE)
+
+    run = dag(lambda: source.stream().map(hang, buffer=1).collect(), id="d").start().wait()
+    assert run.nodes["source"].error.type == "NodeTimeout"
+    assert closed.wait(PATIENCE)
 
 
 def test_a_source_that_sees_the_stop_before_its_cancellation_still_cleans_up():

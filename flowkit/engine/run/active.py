@@ -17,7 +17,15 @@ from flowkit.engine.run.outbox import Outbox
 from flowkit.engine.run_request import RunRequest
 from flowkit.engine.runtime.limits import Permit, may_hold_back
 from flowkit.executors.selection import runner_for
-from flowkit.scheduler.events import Admitted, CallEnded, Event, LookupBegan, Paused, Raised
+from flowkit.scheduler.events import (
+    Admitted,
+    CallEnded,
+    Event,
+    LookupBegan,
+    Paused,
+    Raised,
+    Refused,
+)
 from flowkit.scheduler.job import Job
 from flowkit.scheduler.machine import Scheduler
 
@@ -66,6 +74,8 @@ class ActiveAttempts:
         ):
             self.admission = self.admission or Admission(port, self._child_limit)
             answer = self.admission.admit(job, None if job.calling else self.abandoned)
+            if attempt and type(answer) is Refused:  # Or it would wait for ever to go on.
+                self.abandon(job)
             if isinstance(answer, Event):
                 return scheduler.handle(answer, port.clock.now())
             permit = answer
