@@ -9,6 +9,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 _IDLE_SECONDS = 2.0
+_NAME = "flowkit"
 _log = logging.getLogger("flowkit")
 
 
@@ -36,10 +37,13 @@ class _Pool:
             try:
                 self._idle.pop().put(None)
             except IndexError:
-                threading.Thread(target=self._run, name="flowkit", daemon=True).start()
-        except BaseException:  # Ctrl-C, or the system has no more threads.
+                threading.Thread(target=self._run, name=_NAME, daemon=True).start()
+        except BaseException as error:  # Ctrl-C, or the system has no more threads.
             self._waking = False
-            raise
+            # The work then waits for a thread of the pool to come free, if there is one.
+            has_thread = any(thread.name == _NAME for thread in threading.enumerate())
+            if not (isinstance(error, RuntimeError) and has_thread):
+                raise
 
     def _run(self) -> None:
         wakeup: SimpleQueue[None] = SimpleQueue()
@@ -56,22 +60,21 @@ class _Pool:
         except IndexError:
             return
         if self._queue:
-            with suppress(RuntimeError):  # With no more threads to be had, the rest must wait.
-                self._wake()
+            self._wake()
         try:
             work()
         except Exception:
             _log.exception("A background step failed")
 
     def _wait(self, wakeup: "SimpleQueue[None]") -> bool:
-        """Waits to be woken, and says whether it was."""
+        """Waits to be woken, and says whether there may be work."""
         self._idle.append(wakeup)
         try:
             wakeup.get(timeout=_IDLE_SECONDS)
         except Empty:
             with suppress(ValueError):
                 self._idle.remove(wakeup)
-                return False
+                return bool(self._queue)
             wakeup.get()  # Someone has just chosen this thread.
         return True
 

@@ -1,8 +1,10 @@
 """Runs share one pool of threads."""
 
 import threading
+import time
 
 from flowkit import dag, node
+from flowkit.executors import threads
 from tests.support.runs import PATIENCE
 
 
@@ -11,6 +13,26 @@ def test_runs_that_block_never_hold_up_another():
     flow = dag(lambda: node(together.wait)(), id="d")
     runs = [flow.start() for _ in range(60)]
     assert sorted(run.wait().output for run in runs) == list(range(60))
+
+
+def test_with_no_more_threads_to_be_had_the_nodes_take_turns(monkeypatch):
+    start, started = threading.Thread.start, []
+
+    def start_a_few(thread):
+        if len(started) >= 3:
+            raise RuntimeError("can't start new thread")
+        started.append(thread)
+        start(thread)
+
+    @node
+    def slow(n):
+        time.sleep(0.005)
+        return n
+
+    monkeypatch.setattr(threads, "submit", threads._Pool().submit)  # One with no idle threads.
+    monkeypatch.setattr(threading.Thread, "start", start_a_few)
+    run = dag(lambda: slow.expand(n=range(20)), id="d").start()
+    assert run.wait(PATIENCE).output == list(range(20))
 
 
 class Counted:
