@@ -7,7 +7,6 @@ local until it is pickled, and remote from then on, so its kind need not be know
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
@@ -20,7 +19,7 @@ from flowkit.executors.protocol import CONTEXT_ATTRIBUTES, Outcome, exchange_ove
 from flowkit.executors.remote_call import RemoteCall
 from flowkit.model import frames
 from flowkit.model.errors import WorkerError
-from flowkit.model.runner import Runner, Supervisor
+from flowkit.model.runner import Invocation, Runner, Supervisor
 from flowkit.model.values import LAZY, collected
 
 
@@ -32,23 +31,17 @@ class Pool(Runner):
             "loky" in kind.__module__.split(".") for kind in type(executor).__mro__
         )
 
-    def call(
-        self,
-        function: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        supervisor: Supervisor,
-    ) -> Any:
+    def call(self, call: Invocation, supervisor: Supervisor) -> Any:
         if self.copies_arguments:
-            return self._call_connected(RemoteCall(function, args, kwargs, supervisor))
-        call = _Call(function, args, kwargs, supervisor)
+            return self._call_connected(RemoteCall(call, supervisor))
+        work = _Call(call, supervisor)
         try:
-            outcome = self._outcome(self._submit(supervisor, call), supervisor)
+            outcome = self._outcome(self._submit(supervisor, work), supervisor)
         except WorkerError:
-            if call.pickling_error:  # Each executor wraps a pickling error in its own way.
-                raise call.pickling_error from None
+            if work.pickling_error:  # Each executor wraps a pickling error in its own way.
+                raise work.pickling_error from None
             raise
-        return call.result(outcome)
+        return work.result(outcome)
 
     def _call_connected(self, remote_call: RemoteCall) -> Any:
         """A worker on this machine can call back, so it has all that a `"process"` worker has."""
@@ -103,14 +96,8 @@ class _Call:
     pickling_error: WorkerError | None = None
     _remote_call: RemoteCall | None = None
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        supervisor: Supervisor,
-    ) -> None:
-        self._call = function, args, kwargs
+    def __init__(self, call: Invocation, supervisor: Supervisor) -> None:
+        self._call = call
         self._supervisor = supervisor
         self._variables = copy_context()
 
@@ -124,7 +111,7 @@ class _Call:
     def __reduce__(self) -> tuple[Any, ...]:
         if self._remote_call is None:
             try:
-                self._remote_call = self._variables.run(RemoteCall, *self._call, self._supervisor)
+                self._remote_call = self._variables.run(RemoteCall, self._call, self._supervisor)
             except WorkerError as error:
                 self.pickling_error = error
                 raise

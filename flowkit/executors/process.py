@@ -112,7 +112,7 @@ class Processes(WorkerPool[_Process]):
         self._cores = loky.cpu_count()
         self._all: set[_Process] = set()
         self._starting = 0
-        self._progress_at = self._checked_at = 0.0
+        self._checked_at = 0.0
         self._specs: dict[str, object] = {}
         self._run_id = ""
         self._closed = False
@@ -167,7 +167,7 @@ class Processes(WorkerPool[_Process]):
             if now - self._checked_at < _RECENT_SECONDS:
                 return
             self._checked_at = now
-            stuck = now - self._progress_at > _STALL_SECONDS and not self._starting
+            stuck = now - self._released_at > _STALL_SECONDS and not self._starting
             if not stuck and sum(map(_Process.is_computing, self._all)) >= self._cores:
                 return
         try:
@@ -196,14 +196,6 @@ class Processes(WorkerPool[_Process]):
                 self._fail_next(error)
             else:
                 self._release(worker)
-
-    def _release(self, worker: _Process) -> None:
-        with self._lock:
-            self._progress_at = time.monotonic()
-            if worker.is_reusable():
-                super()._release(worker)
-            else:
-                worker.retire()
 
     def _close(self) -> None:
         """At exit, idle workers may finish in good order, and the rest are killed."""

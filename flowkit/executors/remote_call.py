@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from flowkit.executors import pickling, remote_logs
@@ -13,7 +12,7 @@ from flowkit.model.context import current_logical_time, on_time_read
 from flowkit.model.errors import WorkerError
 from flowkit.model.intervals import current_interval
 from flowkit.model.lines import capturing
-from flowkit.model.runner import Supervisor
+from flowkit.model.runner import Invocation, Supervisor
 
 
 class RemoteTraceback(Exception):
@@ -24,30 +23,23 @@ class RemoteCall:
     began = False
     """Whether the function may have started."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        supervisor: Supervisor,
-    ) -> None:
+    def __init__(self, call: Invocation, supervisor: Supervisor) -> None:
         self.supervisor = supervisor
         self.context = supervisor.context()
-        if (shared := supervisor.shared()) is None:
-            encoder, self._cache, self._logging = PayloadEncoder(), None, remote_logs.settings()
-        else:
-            encoder = shared.get(PayloadEncoder) or shared.setdefault(
-                PayloadEncoder, PayloadEncoder()
-            )
-            self._cache = encoder.name
-            self._logging = shared.get(__name__) or shared.setdefault(
-                __name__, remote_logs.settings()
-            )
+        shared = supervisor.shared()
+        scratch = {} if shared is None else shared
+        encoder, self._logging = scratch.get(RemoteCall) or scratch.setdefault(
+            RemoteCall, (PayloadEncoder(), remote_logs.settings())
+        )
+        self._cache = None if shared is None else encoder.name
         self._on_time_read, self._read_interval = on_time_read.get(), current_interval.get()
         self._capture = capturing.get()
-        values: dict[Slot, Any] = {FUNCTION: function, LOGICAL_TIME: current_logical_time.get()}
-        values.update(enumerate(args))
-        values.update(kwargs.items())
+        values: dict[Slot, Any] = {
+            FUNCTION: call.function,
+            LOGICAL_TIME: current_logical_time.get(),
+        }
+        values.update(enumerate(call.args))
+        values.update(call.kwargs.items())
         self.payloads = encoder.encode(values)
         self._known: pickling.Known = {}
         self.slow_payloads = {self.payloads[FUNCTION].id}

@@ -6,14 +6,13 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 from flowkit.executors import threads
 from flowkit.executors.remote_call import RemoteCall
 from flowkit.model.errors import WorkerError
-from flowkit.model.runner import Runner, Supervisor
+from flowkit.model.runner import Invocation, Runner, Supervisor
 
 _MAINTENANCE_SECONDS = 0.02
 
@@ -83,6 +82,8 @@ class WorkerPool(Runner, Generic[W]):
         self._lock = threading.RLock()
         self._waiting: deque[_Waiter[W]] = deque()
         self._idle: list[W] = []
+        self._released_at = 0.0
+        """When a worker last came free."""
         self._maintaining = False
 
     @abstractmethod
@@ -96,15 +97,9 @@ class WorkerPool(Runner, Generic[W]):
         It must not block, but may start workers, each of which ends in `_release` or `_fail_next`.
         """
 
-    def call(
-        self,
-        function: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        supervisor: Supervisor,
-    ) -> Any:
+    def call(self, call: Invocation, supervisor: Supervisor) -> Any:
         self._prepare(supervisor)
-        remote_call, waiter = RemoteCall(function, args, kwargs, supervisor), _Waiter[W]()
+        remote_call, waiter = RemoteCall(call, supervisor), _Waiter[W]()
         supervisor.on_stop(waiter.stop)
         while worker := self._acquire(waiter):
             if not waiter.assign(worker):
@@ -125,7 +120,7 @@ class WorkerPool(Runner, Generic[W]):
                 worker.retire()
                 raise
             worker.loaded = remote_call.slow_payloads
-            if waiter.assign(None) and worker.is_reusable():
+            if waiter.assign(None):
                 self._release(worker)
             else:
                 worker.retire()
@@ -153,8 +148,10 @@ class WorkerPool(Runner, Generic[W]):
 
     def _release(self, worker: W) -> None:
         with self._lock:
-            worker.released_at = time.monotonic()
-            if self._waiting:
+            worker.released_at = self._released_at = time.monotonic()
+            if not worker.is_reusable():
+                worker.retire()
+            elif self._waiting:
                 self._waiting.popleft().replies.put(worker)
             else:
                 self._idle.append(worker)

@@ -2,9 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from flowkit.model.context import Context
+
+
+class Invocation(NamedTuple):
+    function: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
 
 
 class Supervisor(Protocol):
@@ -38,13 +44,7 @@ class Runner(ABC):
     """Whether the function gets copies anyway, so that the engine need make none."""
 
     @abstractmethod
-    def call(
-        self,
-        function: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        supervisor: Supervisor,
-    ) -> Any:
+    def call(self, call: Invocation, supervisor: Supervisor) -> Any:
         """Calls the function at most once, and returns or raises what it does.
 
         This blocks a thread of the engine, and must do so for as long as the function may be

@@ -25,7 +25,7 @@ from flowkit.model.errors import InputError, NodeTimeout
 from flowkit.model.isolation import Inputs, needs_isolation
 from flowkit.model.iterators import Reader
 from flowkit.model.plain_calls import started_within, unsafe_within
-from flowkit.model.runner import Runner
+from flowkit.model.runner import Invocation, Runner
 from flowkit.model.status import CANCELLED, RunStatus
 from flowkit.model.values import LAZY, Page, collected
 from flowkit.scheduler.events import CallEnded, Returned, RunStopped
@@ -172,7 +172,7 @@ class Attempt:
             return None
         args, kwargs = self._arguments()
         if self.runner:
-            return self.runner.call(self.job.task.function, args, kwargs, self)
+            return self.runner.call(Invocation(self.job.task.function, args, kwargs), self)
         self.begin()
         value = self.job.task.function(*args, **kwargs)
         return self._collected(value) if type(value) in LAZY else value
