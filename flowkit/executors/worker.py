@@ -8,7 +8,6 @@ import pickle
 import threading
 import time
 from functools import cached_property, partial
-from types import AsyncGeneratorType, CoroutineType
 from typing import Any
 
 from flowkit.executors import capture, payloads, pickling
@@ -17,12 +16,11 @@ from flowkit.executors.protocol import CONTEXT_ATTRIBUTES, CallRequest, Exchange
 from flowkit.executors.remote_logs import NodeLogger, Relay
 from flowkit.model import frames
 from flowkit.model.context import Context, current_attempt, current_logical_time, on_time_read
-from flowkit.model.copying import copied
 from flowkit.model.errors import NoRetry, RetryLater, Skip, WorkerError
 from flowkit.model.failure import ErrorRecord
 from flowkit.model.intervals import current_interval
 from flowkit.model.lines import capturing
-from flowkit.model.values import LAZY, collected
+from flowkit.model.values import LAZY, NEED_A_LOOP, awaited, collected
 
 # A tight loop may check `cancelled`, and each fresh answer is a round trip.
 _CANCELLED_SECONDS = 0.02
@@ -77,24 +75,15 @@ def _call(request: CallRequest, engine: _Client, cache: PayloadCache, context: C
         current_interval.set(partial(engine.ask_once, "interval"))
         current_attempt.set(context)
         value = function(*args, **kwargs) if request.begun or engine.ask("begin") else None
-        if type(value) in (CoroutineType, AsyncGeneratorType):
+        if type(value) in NEED_A_LOOP:  # A sync decorator around an async function.
             import asyncio
 
-            value = asyncio.run(_awaited(value, request.copy))
-        if type(value) in LAZY:
+            value = asyncio.run(awaited(value, lambda: context.cancelled, copy=request.copy))
+        elif type(value) in LAZY:
             value = collected(value, lambda: context.cancelled, copy=request.copy)
         return Outcome(engine.dump(value, "result"))
     except BaseException as error:
         return _failure(error, engine)
-
-
-async def _awaited(value: Any, copy: bool) -> Any:
-    """Finishes what a sync decorator around an async function returned."""
-    while type(value) is CoroutineType:
-        value = await value
-    if type(value) is AsyncGeneratorType:
-        return [copied(it) if copy else it async for it in value]
-    return value
 
 
 def _failure(error: BaseException, engine: _Client) -> Outcome:

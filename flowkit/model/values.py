@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from itertools import chain, islice, product
-from types import GeneratorType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any, Final
 
 from flowkit.model import iterators
@@ -34,6 +34,7 @@ LAZY: frozenset[type] = frozenset(
     {GeneratorType, map, filter, zip, enumerate, reversed, chain, islice, product}
 ).union(map(type, [{}.values(), reversed([])]))
 """What becomes a list as it enters a run. A second consumer or attempt would find it used up."""
+NEED_A_LOOP: frozenset[type] = frozenset({CoroutineType, AsyncGeneratorType})
 
 
 USED_UP = "was used up by an earlier attempt, node or run. Make it anew each time, or use a list"
@@ -57,6 +58,18 @@ def collected(
         if values:
             iterators.use_up(lazy)
     return values
+
+
+async def awaited(value: Any, is_stopped: Callable[[], bool], *, copy: bool) -> Any:
+    """What a call comes to on a loop, even if it gives another call that it forgot to await."""
+    while type(value) in NEED_A_LOOP:
+        if is_stopped():
+            return value.close() if type(value) is CoroutineType else None
+        if type(value) is CoroutineType:
+            value = await value
+        else:
+            value = [copied(element) if copy else element async for element in value]
+    return collected(value, is_stopped, copy=copy) if type(value) in LAZY else value
 
 
 class ValueRef:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
 from functools import partial
-from types import AsyncGeneratorType, CoroutineType, FrameType
+from types import AsyncGeneratorType, FrameType
 from typing import Any
 
 from flowkit.engine.attempts import inputs, outcomes
@@ -20,19 +20,17 @@ from flowkit.engine.runtime.limits import Permit, held_permits, limiter_of, weig
 from flowkit.executors import threads
 from flowkit.model import frames
 from flowkit.model.context import Context, current_attempt
-from flowkit.model.copying import copied
 from flowkit.model.errors import InputError, NodeTimeout
 from flowkit.model.isolation import Inputs, needs_isolation
 from flowkit.model.iterators import Reader
 from flowkit.model.plain_calls import started_within, unsafe_within
 from flowkit.model.runner import Invocation, Runner
 from flowkit.model.status import CANCELLED, RunStatus
-from flowkit.model.values import LAZY, Page, collected
+from flowkit.model.values import LAZY, NEED_A_LOOP, Page, awaited, collected
 from flowkit.scheduler.events import CallEnded, Returned, RunStopped
 from flowkit.scheduler.job import Job
 
-_NEED_A_LOOP = frozenset({CoroutineType, AsyncGeneratorType})
-_UNRESOLVED = _NEED_A_LOOP | LAZY
+_UNRESOLVED = NEED_A_LOOP | LAZY
 
 
 class Attempt:
@@ -155,7 +153,7 @@ class Attempt:
                     value = self._call()
             else:
                 value = self._call()
-            if type(value) in _NEED_A_LOOP:  # A sync decorator around an async function.
+            if type(value) in NEED_A_LOOP:  # A sync decorator around an async function.
                 self._awaitable = value
                 self.port.tasks.start([self])
             else:
@@ -234,16 +232,8 @@ class Attempt:
         made = self._call() if self._awaitable is None else self._awaitable
         return self._resolved(made) if self.stopped or type(made) is AsyncGeneratorType else made
 
-    async def _resolved(self, value: Any) -> Any:
-        while type(value) in _NEED_A_LOOP:  # Such as a call that the node forgot to await.
-            if self.stopped:
-                return value.close() if type(value) is CoroutineType else None
-            if type(value) is CoroutineType:
-                value = await value
-            else:
-                copy = self.copies()
-                value = [copied(element) if copy else element async for element in value]
-        return self._collected(value) if type(value) in LAZY else value
+    def _resolved(self, value: Any) -> Awaitable[Any]:
+        return awaited(value, lambda: self.stopped, copy=self.copies())
 
     def _save(self, value: Any) -> None:
         current_attempt.set(self)
