@@ -12,7 +12,7 @@ from typing import Any
 
 from flowkit.engine.attempts import inputs, outcomes
 from flowkit.engine.attempts.abandoned import AbandonedAttempts
-from flowkit.engine.attempts.context import context_of
+from flowkit.engine.attempts.context import AttemptLink
 from flowkit.engine.attempts.port import DeadlinePassed, Port
 from flowkit.engine.attempts.shared_checks import Watch
 from flowkit.engine.runtime.clock import Timer
@@ -41,6 +41,7 @@ class Attempt:
         "_unsettled", "job", "number", "permit", "port", "runner", "stopped",
     )  # fmt: skip
 
+    _link = AttemptLink
     is_paused = False
     """It is a stream's source that waits for room."""
 
@@ -94,7 +95,7 @@ class Attempt:
 
     def is_waiting(self) -> bool:
         """Whether it only waits for something else of this process, such as a child run."""
-        return False
+        return self.is_paused
 
     def cancel_child(self) -> None:
         """Cancels the child run, for an attempt that has one."""
@@ -118,7 +119,7 @@ class Attempt:
 
     def context(self) -> Context:
         if self._context is None:
-            self._context = context_of(self.port, self.job, self.number, self)
+            self._context = self._link(self.port, self.job, self, self.number).new_context()
         return self._context
 
     def copies(self) -> bool:
@@ -141,7 +142,8 @@ class Attempt:
             threads.submit(stop)
 
     def shared(self) -> dict[Any, Any] | None:
-        return source.shared if (source := self.port.source_of(self.job)) else None
+        node = self.job.parent
+        return self.port.memos.setdefault(node, {}) if node and not node.status.ended else None
 
     # On a thread, within contextvars of its own.
 

@@ -24,22 +24,6 @@ class Stoppable(Protocol):
     stopped: bool
 
 
-def context_of(
-    port: Port,
-    job: Job,
-    number: int,
-    attempt: Stoppable,
-    link_type: type[AttemptLink] | None = None,
-) -> Context:
-    owner, page = job, 1 + len(job.pages or ())
-    if job.parent and job.call.stage and job.call.stage.kind == "pages":
-        owner, page = job.parent, 1 + (job.item or 0)
-    memo = port.memos.setdefault(owner, {})
-    link = (link_type or AttemptLink)(port, job, attempt, number)
-    run_id, policy = port.journal.header().id, port.policy(job.task)
-    return Context(run_id, job.id, number, job.item, policy, link, memo, page, job.task.idempotent)
-
-
 class AttemptLink:
     def __init__(self, port: Port, job: Job, attempt: Stoppable, number: int) -> None:
         self._port = port
@@ -47,6 +31,15 @@ class AttemptLink:
         self._attempt = attempt
         self._number = number
         self._checkpoint: Any = ABSENT
+
+    def new_context(self) -> Context:
+        port, job = self._port, self._job
+        owner, page = job, 1 + len(job.pages or ())
+        if job.parent and job.call.stage and job.call.stage.kind == "pages":
+            owner, page = job.parent, 1 + (job.item or 0)
+        run_id, policy = port.journal.header().id, port.policy(job.task)
+        memo, is_safe = port.memos.setdefault(owner, {}), job.task.idempotent
+        return Context(run_id, job.id, self._number, job.item, policy, self, memo, page, is_safe)
 
     def is_cancelled(self) -> bool:
         return self._attempt.stopped

@@ -10,12 +10,11 @@ from types import CoroutineType
 from typing import Any
 
 from flowkit.engine.attempts.attempt import Attempt
-from flowkit.engine.attempts.context import AttemptLink, context_of
+from flowkit.engine.attempts.context import AttemptLink
 from flowkit.engine.attempts.inputs import Arguments
 from flowkit.engine.attempts.port import Port
 from flowkit.engine.runtime.host import off_loop
 from flowkit.engine.runtime.limits import Permit, held_permits
-from flowkit.model.context import Context
 from flowkit.model.errors import NoRetry
 from flowkit.model.runner import Runner
 from flowkit.model.values import Unsaved, is_withheld
@@ -26,8 +25,27 @@ from flowkit.scheduler.events import Paused, SourceCheckpointed, Yielded
 from flowkit.scheduler.job import Job
 
 
+class _SourceLink(AttemptLink):
+    """A source's checkpoint stands between two of its elements."""
+
+    _attempt: GeneratorAttempt
+
+    def _kept_checkpoint(self) -> Any:
+        return self._attempt._begins_at.value
+
+    def _post_checkpoint(self, kept: Any) -> None:
+        attempt = self._attempt
+        if attempt.stopped:  # The element before it may not have been sent.
+            raise NoRetry(f"{self._job.id} was stopped, so its checkpoint is not saved.")
+        if not attempt._to_pass:
+            attempt._given.digest = ""
+            self._port.events.post(SourceCheckpointed(self._job, kept))
+
+
 class GeneratorAttempt(Attempt):
     """Its timeout bounds the wait for each element. It first passes over those already sent."""
+
+    _link = _SourceLink
 
     def __init__(self, port: Port, job: Job, permit: Permit | None, runner: Runner | None) -> None:
         super().__init__(port, job, permit, None)
@@ -56,9 +74,6 @@ class GeneratorAttempt(Attempt):
         self.is_paused, self.permit = False, permit
         self._wake()
 
-    def is_waiting(self) -> bool:
-        return self.is_paused
-
     def is_stoppable(self) -> bool:
         return True  # As a rule: it is closed as soon as it yields.
 
@@ -75,11 +90,6 @@ class GeneratorAttempt(Attempt):
                 resumed.set_result(None)
 
     # On its own thread or task.
-
-    def context(self) -> Context:
-        if self._context is None:
-            self._context = context_of(self.port, self.job, self.number, self, _SourceLink)
-        return self._context
 
     def _arguments(self) -> Arguments:
         given = self.port.arguments(self.job)
@@ -195,23 +205,6 @@ class GeneratorAttempt(Attempt):
             f"that it gave since its start or last checkpoint {how}. Have it yield in a fixed "
             f"order, or start the stream again with rerun=[{self.job.id!r}]."
         )
-
-
-class _SourceLink(AttemptLink):
-    """A source's checkpoint stands between two of its elements."""
-
-    _attempt: GeneratorAttempt
-
-    def _kept_checkpoint(self) -> Any:
-        return self._attempt._begins_at.value
-
-    def _post_checkpoint(self, kept: Any) -> None:
-        attempt = self._attempt
-        if attempt.stopped:  # The element before it may not have been sent.
-            raise NoRetry(f"{self._job.id} was stopped, so its checkpoint is not saved.")
-        if not attempt._to_pass:
-            attempt._given.digest = ""
-            self._port.events.post(SourceCheckpointed(self._job, kept))
 
 
 async def _asynchronously(elements: Iterable[Any]) -> AsyncGenerator[Any]:

@@ -50,8 +50,6 @@ class StageArguments:
 
     def __init__(self, call: Call, lookup: Lookup, *, is_durable: bool) -> None:
         assert call.stage is not None
-        self.shared: dict[Any, Any] = {}
-        """Scratch space for whatever runs the elements."""
         self.fixed = args, _ = arguments(call, lookup)
         self._is_source = call.stage.feed is None
         self._keyword = keyword = call.stage.keyword

@@ -61,8 +61,6 @@ class Expansion:
     """The arguments of each item of a mapped node. A product is never built in full."""
 
     def __init__(self, call: Call, lookup: Lookup) -> None:
-        self.shared: dict[Any, Any] = {}
-        """Scratch space for whatever runs the items."""
         self._call = call
         self._fixed = arguments(call, lookup)
         self._sources: dict[str | None, Sequence[Any]] = {}
@@ -156,8 +154,7 @@ class ItemKeys(Sequence[str]):
         self.previews: list[str] = []
         self._secrets = secrets
         self._expansion: Expansion | None = copy.copy(expansion)
-        self._expansion.shared = {}  # The keys outlive the node, and its scratch space must not.
-        self._expansion.sharing = Sharing()
+        self._expansion.sharing = Sharing()  # The keys outlive the node; its copies must not.
         self._count = expansion.count
         self._keys: list[str] = []
         self._lock = threading.Lock()

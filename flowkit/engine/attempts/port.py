@@ -92,7 +92,7 @@ class Port:
     sharing: Sharing | None = None
     checks: SharedChecks = field(default_factory=SharedChecks)
     memos: dict[Job, dict[Any, Any]] = field(default_factory=dict)
-    """Scratch space that lasts through a job's attempts."""
+    """Scratch space that lasts through a job's attempts. A node's is for its items too."""
     stages: dict[Job, StageArguments] = field(default_factory=dict)
     logs: dict[Job, NodeLog] = field(default_factory=dict)
     earlier_lines: dict[tuple[str, int | None], int] = field(default_factory=dict)

@@ -6,7 +6,6 @@ from typing import Any
 
 from flowkit.engine.attempts.attempt import Attempt
 from flowkit.engine.attempts.generator import GeneratorAttempt
-from flowkit.engine.attempts.port import Port
 from flowkit.model.arguments import as_items
 from flowkit.model.errors import InputError
 from flowkit.model.failure import ErrorRecord
@@ -16,7 +15,7 @@ from flowkit.scheduler.events import Identified, Refused, Returned
 from flowkit.scheduler.stages import Element
 
 
-def identify(port: Port, element: Element) -> Identified | Refused:
+def identify(element: Element) -> Identified | Refused:
     """Performs the `Identify` command."""
     digester = ItemDigester()
     try:

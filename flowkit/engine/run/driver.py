@@ -165,6 +165,7 @@ class Driver:
             case events.Concluded():
                 if event.job.task.continue_on_error:  # A value that was changed is never tolerated.
                     self._error = self._error or event.error
+                self._port.memos.pop(event.job, None)
                 self._tell(event)
             case Checked():
                 self._checked(event)
@@ -193,7 +194,7 @@ class Driver:
             case commands.Finish():
                 self._finish(command.status)
             case commands.Identify(job):
-                port.offload(stages.identify, port, job)
+                port.offload(stages.identify, job)
             case commands.Wait(job, seconds):
                 self._wait(job, seconds)
             case commands.Expand(job):
