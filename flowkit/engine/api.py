@@ -119,7 +119,7 @@ def open_unattended(request: RunRequest, host: Host) -> RunHandle:
     """For a run that nobody need wait for."""
     request.context.run(held_permits.set, ())
     handle = open_run(request, host)
-    background.add(handle)
+    background.add(handle.stop_at_exit)
     return handle
 
 

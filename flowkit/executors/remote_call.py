@@ -28,18 +28,17 @@ class RemoteCall:
         self.context = supervisor.context()
         shared = supervisor.shared()
         scratch = {} if shared is None else shared
+        encoder: PayloadEncoder
         encoder, self._logging = scratch.get(RemoteCall) or scratch.setdefault(
             RemoteCall, (PayloadEncoder(), remote_logs.settings())
         )
         self._cache = None if shared is None else encoder.name
         self._on_time_read, self._read_interval = on_time_read.get(), current_interval.get()
         self._capture = capturing.get()
-        values: dict[Slot, Any] = {
-            FUNCTION: call.function,
-            LOGICAL_TIME: current_logical_time.get(),
-        }
-        values.update(enumerate(call.args))
-        values.update(call.kwargs.items())
+        function, args, kwargs = call
+        values: dict[Slot, Any] = {FUNCTION: function, LOGICAL_TIME: current_logical_time.get()}
+        values.update(enumerate(args))
+        values.update(kwargs.items())
         self.payloads = encoder.encode(values)
         self._known: pickling.Known = {}
         self.slow_payloads = {self.payloads[FUNCTION].id}

@@ -79,7 +79,7 @@ def _call(request: CallRequest, engine: _Client, cache: PayloadCache, context: C
             import asyncio
 
             value = asyncio.run(awaited(value, lambda: context.cancelled, copy=request.copy))
-        elif type(value) in LAZY:
+        if type(value) in LAZY:
             value = collected(value, lambda: context.cancelled, copy=request.copy)
         return Outcome(engine.dump(value, "result"))
     except BaseException as error:

@@ -30,11 +30,7 @@ _log = logging.getLogger("flowkit")
 
 
 class Listeners:
-    """A run's `on_event` and `on_retry` callbacks.
-
-    A listener with a method `around_attempt(context)` also has that context manager entered
-    around each attempt, on the attempt's own thread or task.
-    """
+    """A run's `on_event` and `on_retry` callbacks."""
 
     def __init__(
         self, callbacks: Sequence[Callback], journal: LiveJournal, host: Host, variables: Variables
@@ -43,11 +39,6 @@ class Listeners:
         self._journal = journal
         self._host = host
         self._variables = variables
-        self.wrappers: tuple[Wrapper, ...] = tuple(
-            partial(_guarded, callback.around_attempt)
-            for callback in callbacks
-            if hasattr(callback, "around_attempt")
-        )
         self._async = {id(callback) for callback in callbacks if is_async(callback)}
         self._changed = threading.Condition()
         self._entries: list[Entry] = []
@@ -143,6 +134,13 @@ async def _await(awaitable: Awaitable[object]) -> None:
         await awaitable
     except SystemExit as error:  # It would stop the caller's loop.
         raise RuntimeError("The callback called sys.exit()") from error
+
+
+def wrappers_of(callbacks: Sequence[Callback]) -> list[Wrapper]:
+    """A listener's `around_attempt(context)` is entered on each attempt's own thread or task."""
+    return [
+        partial(_guarded, it.around_attempt) for it in callbacks if hasattr(it, "around_attempt")
+    ]
 
 
 @contextmanager

@@ -3,39 +3,25 @@
 from __future__ import annotations
 
 import atexit
-import logging
 import os
 import time
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from typing import Protocol
 
-from flowkit.model.journal import Header
-from flowkit.model.status import RunStatus
 from flowkit.scheduler.flow import TEARDOWN_SECONDS
 
 _PATIENCE_SECONDS = TEARDOWN_SECONDS + 2
 
 
-class BackgroundRun(Protocol):
-    header: Header
-
-    @property
-    def over(self) -> bool: ...
-
-    @property
-    def needs_no_process(self) -> bool: ...
-
-    def stop(self, status: RunStatus = ...) -> None: ...
+_stops: set[Callable[[], object]] = set()
+"""For each run, what stops it at exit."""
+discard = _stops.discard
 
 
-_runs: set[BackgroundRun] = set()
-discard = _runs.discard
-
-
-def add(run: BackgroundRun) -> None:
+def add(stop: Callable[[], object]) -> None:
     _register()
-    _runs.add(run)
+    _stops.add(stop)
 
 
 @cache
@@ -46,21 +32,12 @@ def _register() -> None:
 
 
 def _cancel_all() -> None:
-    for run in list(_runs):
-        if run.needs_no_process:
-            run.stop(RunStatus.CRASHED)
-        elif not run.over:
-            logging.getLogger("flowkit").warning(
-                "Run %s of %s is cancelled, since the program is ending. To let it finish, call "
-                "wait() on what start() returned.",
-                run.header.id,
-                run.header.dag_id,
-            )
-            run.stop()
+    for stop in list(_stops):
+        stop()
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    while _runs and time.monotonic() < deadline:
+    while _stops and time.monotonic() < deadline:
         time.sleep(0.01)
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_runs.clear)
+    os.register_at_fork(after_in_child=_stops.clear)

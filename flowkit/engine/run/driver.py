@@ -24,7 +24,6 @@ from flowkit.engine.attempts.port import (
     StoreLost,
 )
 from flowkit.engine.attempts.shared_checks import Checked
-from flowkit.engine.recording.listeners import Listeners
 from flowkit.engine.run.active import ActiveAttempts, MakeAttempt
 from flowkit.engine.run.outbox import Committed, Outbox
 from flowkit.engine.run.suspension import LetGo, Recorded, Suspender
@@ -62,12 +61,11 @@ class Driver:
         request: RunRequest,
         port: Port,
         scheduler: Scheduler,
-        listeners: Listeners | None,
         states: StoredStates | None,
         child_attempt: MakeAttempt,
         on_end: Callable[[bool], object],
     ) -> None:
-        self.outbox = Outbox(port, listeners)
+        self.outbox = Outbox(port)
         self.attempts = ActiveAttempts(request, port, scheduler, self.outbox, child_attempt)
         self.suspender = Suspender(request, port, scheduler, self.attempts, states)
         self._port = port
@@ -226,8 +224,7 @@ class Driver:
                     tell(job.call.id)
         event: Event = WaitEnded(job)
         if job.task.on_retry:  # It may be mending what failed, so the next attempt waits for it.
-            if self.outbox.listeners is None:
-                self.outbox.listeners = Listeners((), port.journal, port.host, port.variables)
+            self.outbox.listen()
             event = AfterCommit(partial(port.events.post, event), after_callbacks=True)
         if seconds < math.inf:
             self._timers[job] = port.post_after(seconds, event)

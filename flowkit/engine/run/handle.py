@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ from flowkit.engine.attempts import post_mortem
 from flowkit.engine.attempts.node_log import line_counts
 from flowkit.engine.attempts.port import BrokeDown, Port, StoreLost
 from flowkit.engine.attempts.tasks import Tasks
-from flowkit.engine.recording.listeners import Listeners
+from flowkit.engine.recording.listeners import wrappers_of
 from flowkit.engine.recording.recorder import Recorder
 from flowkit.engine.run import background, lifecycle, slots
 from flowkit.engine.run.active import MakeAttempt
@@ -81,8 +82,6 @@ class RunHandle:
         secrets = secrets_of_run(variables, header.params.values(), named)
         lease, save = lifecycle.begin(request, journal), journal.note_taker.notes.save
         recorder = Recorder(lease, secrets, save=save, copy=pipeline.copy)
-        callbacks = pipeline.on_event
-        listeners = Listeners(callbacks, journal, host, variables) if callbacks else None
         self._events = events = EventQueue()
         self._port = port = Port(
             pipeline,
@@ -94,15 +93,13 @@ class RunHandle:
             host,
             Tasks(host, variables),
             variables,
-            listeners.wrappers if listeners else (),
+            wrappers_of(pipeline.on_event) if pipeline.on_event else (),
             request.post_mortem,
             refresh=request.refresh,
             earlier_lines=line_counts(request.waking.entries) if request.waking else {},
             is_served=request.is_served,
         )
-        self._driver = Driver(
-            request, port, scheduler, listeners, states, child_attempt, self._ended
-        )
+        self._driver = Driver(request, port, scheduler, states, child_attempt, self._ended)
         if states:
             states.attach(port)
         self._undo = _set_up_process(request)
@@ -140,9 +137,17 @@ class RunHandle:
     def let_go(self) -> None:
         self._events.post(LetGo())
 
-    @property
-    def needs_no_process(self) -> bool:
-        return bool((suspended := self._driver.suspender.suspension) and not suspended.holding)
+    def stop_at_exit(self) -> None:
+        if (suspension := self._driver.suspender.suspension) and not suspension.holding:
+            self.stop(RunStatus.CRASHED)
+        elif not self.over:
+            logging.getLogger("flowkit").warning(
+                "Run %s of %s is cancelled, since the program is ending. To let it finish, call "
+                "wait() on what start() returned.",
+                self.header.id,
+                self.header.dag_id,
+            )
+            self.stop()
 
     @property
     def waits_here(self) -> RunSuspended | None:
@@ -215,7 +220,7 @@ class RunHandle:
 
     def _ended(self, committed: bool) -> None:
         if not committed:
-            background.add(self)
+            background.add(self.stop_at_exit)
             return self._release()
         attempts, header = self._driver.attempts, self.header
         self._port.let_go()
@@ -265,7 +270,7 @@ class RunHandle:
         while self._undo:
             self._undo.pop()()
         if self.is_closed:
-            background.discard(self)
+            background.discard(self.stop_at_exit)
         if self._port.post_mortem and self.header.parent is None:
             self._port.post_mortem.close()
         slots.leave(self._port, self._driver.attempts.abandoned)

@@ -42,8 +42,8 @@ class Committed(Event):
 class Outbox:
     """Used only within the driver's step."""
 
-    def __init__(self, port: Port, listeners: Listeners | None) -> None:
-        self.listeners = listeners
+    def __init__(self, port: Port) -> None:
+        self.listeners: Listeners | None = None
         self.batch = Batch()
         self.committing = False
         self.lingering: Timer | None = None
@@ -51,6 +51,16 @@ class Outbox:
         self._port = port
         self._is_closed = False
         port.journal.open_stages()
+        if port.pipeline.on_event:
+            self.listen()
+
+    def listen(self) -> None:
+        """Has the entries announced from now on."""
+        port = self._port
+        if self.listeners is None:
+            self.listeners = Listeners(
+                port.pipeline.on_event, port.journal, port.host, port.variables
+            )
 
     def flush(self, new: list[Entry]) -> bool:
         """Ends a step, and takes its entries. Says whether the run's end has been let out."""
