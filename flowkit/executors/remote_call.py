@@ -6,7 +6,7 @@ import pickle
 from typing import Any
 
 from flowkit.executors import pickling, remote_logs
-from flowkit.executors.payloads import FUNCTION, LOGICAL_TIME, PayloadEncoder, Slot
+from flowkit.executors.payloads import FUNCTION, LOGICAL_TIME, Payload, PayloadEncoder, Slot
 from flowkit.executors.protocol import CallRequest, Exchange, Outcome
 from flowkit.model.context import current_logical_time, on_time_read
 from flowkit.model.errors import WorkerError
@@ -28,7 +28,6 @@ class RemoteCall:
         self.context = supervisor.context()
         shared = supervisor.shared()
         scratch = {} if shared is None else shared
-        encoder: PayloadEncoder
         encoder, self._logging = scratch.get(RemoteCall) or scratch.setdefault(
             RemoteCall, (PayloadEncoder(), remote_logs.settings())
         )
@@ -39,7 +38,7 @@ class RemoteCall:
         values: dict[Slot, Any] = {FUNCTION: function, LOGICAL_TIME: current_logical_time.get()}
         values.update(enumerate(args))
         values.update(kwargs.items())
-        self.payloads = encoder.encode(values)
+        self.payloads: dict[Slot, Payload] = encoder.encode(values)
         self._known: pickling.Known = {}
         self.slow_payloads = {self.payloads[FUNCTION].id}
         """Those that take time when a worker first meets them: large ones, and the function."""

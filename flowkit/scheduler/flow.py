@@ -58,7 +58,6 @@ class Flow:
         self.items: dict[Job, Items] = {}
         self.stages: dict[Job, Stage] = {}
         self.unfinished = len(self.jobs)
-        self.failures = 0
         self.status = RunStatus.COMPLETED
         """The run's, once no job is unfinished."""
         self.has_begun = self.is_over = False
@@ -139,7 +138,6 @@ class Flow:
             chosen = {choice} if isinstance(choice, str) else set(choice or ())
             self._left_out.update(dict.fromkeys(rules.left_out(self.graph, node, chosen), node))
         if job.status is FAILED:
-            self.failures += 1
             if tolerated:
                 return self.note(RunStatus.COMPLETED_WITH_ERRORS)
             self.note(RunStatus.EXHAUSTED if job.exhausted else RunStatus.FAILED)

@@ -52,7 +52,9 @@ class RunState:
         reason: str | None = None,
     ) -> Ended:
         """Records an end. Its consequences wait for `Flow.spread`, so that nothing recurses."""
-        self.vacate(job)
+        if job.calling:  # As `vacate` does, without a call for every job.
+            job.calling = False
+            self.ready.free += job.takes_slot
         job.status = status
         job.value = value
         if status is COMPLETED:

@@ -31,28 +31,34 @@ from flowkit.scheduler.job import Job
 from flowkit.scheduler.operators import Reduce
 from flowkit.scheduler.retrying import Failure, give_up
 
+_NO_PLAIN_VALUE = frozenset({Page, Pending, Unsaved})
+
 
 def of_value(port: Port, job: Job, value: Any) -> CallEnded:
-    task, recorder = job.task, port.recorder
-    if type(value) is Page:
-        checkpoint = None if value.last else recorder.keep_checkpoint(value.checkpoint)
-        rows = recorder.keep(task, value.rows)
-        if value.last and job.has_missed:
-            whole = peek(CompositeValue([*(job.pages or ()), rows], flatten=True))
-            _cache(port, job, whole, recorder.keep(task, whole))
-        return PageReturned(job, rows, len(value.rows), value.total, checkpoint, value.last)
-    if type(value) is Pending:
-        return WaitPending(job, value.until)
-    if type(value) is Unsaved:  # It says why the node has no value to give.
-        return Returned(job, value)
+    task = job.task
+    if type(value) in _NO_PLAIN_VALUE:
+        if type(value) is Page:
+            return _of_page(port, job, value)
+        # One that is unsaved says why the node has no value to give.
+        return WaitPending(job, value.until) if type(value) is Pending else Returned(job, value)
     if task.poll and not task.poll.until(value):
         return PollUnsatisfied(job)
     if task.is_branch:
         return Returned(job, _choice(port.flow.graph.whole, job.call.id, value))
-    kept = recorder.keep(task, value)
+    kept = port.recorder.keep(task, value)
     if job.has_missed:
         _cache(port, job, value, kept)
     return Returned(job, kept)
+
+
+def _of_page(port: Port, job: Job, page: Page) -> PageReturned:
+    recorder = port.recorder
+    checkpoint = None if page.last else recorder.keep_checkpoint(page.checkpoint)
+    rows = recorder.keep(job.task, page.rows)
+    if page.last and job.has_missed:
+        whole = peek(CompositeValue([*(job.pages or ()), rows], flatten=True))
+        _cache(port, job, whole, recorder.keep(job.task, whole))
+    return PageReturned(job, rows, len(page.rows), page.total, checkpoint, page.last)
 
 
 def _cache(port: Port, job: Job, value: Any, kept: Any) -> None:

@@ -29,8 +29,9 @@ class Recorder:
         self.error: BaseException | None = None
         """Why the store can no longer be written. Nothing is committed once this is set."""
         self.on_error: Callable[[StoreError], object] | None = None
+        self.has_checkpoints = False
         self._copy = copy
-        self._checkpoints: dict[tuple[str, int | None], Checkpointed] | None = None
+        self._checkpoints: dict[tuple[str, int | None], Checkpointed] = {}
 
     def copies(self, task: Task) -> bool:
         return self._copy if task.copy is None else task.copy
@@ -66,8 +67,7 @@ class Recorder:
 
     def keep_checkpoint(self, value: Any) -> Any:
         """Whatever `save` says, since a replay cannot do without it."""
-        if self._checkpoints is None:
-            self._checkpoints = {}
+        self.has_checkpoints = True
         return self._stored(value)
 
     def _stored(self, value: Any) -> Any:
@@ -92,8 +92,7 @@ class Recorder:
 
     def drop_superseded(self, committed: Sequence[Entry]) -> None:
         """Keeps only a node's latest checkpoint in memory, and none once it cannot be resumed."""
-        if (latest := self._checkpoints) is None:
-            return
+        latest = self._checkpoints
         for entry in committed:
             if type(entry) is Checkpointed or (type(entry) is Ended and entry.status in _SETTLED):
                 if earlier := latest.pop((entry.node, entry.item), None):

@@ -304,9 +304,9 @@ def _scheduler(request: RunRequest) -> Scheduler:
     if request.database and layout.width > pipeline.concurrency:
         seconds = request.database.durations(request.header.dag_id, request.header.source)
         ranking = layout.ranking_by(seconds) if seconds else None
-    status = RunStatus(request.waking.suspension.outcome if request.waking else RunStatus.COMPLETED)
+    status = RunStatus(request.waking.suspension.outcome) if request.waking else RunStatus.COMPLETED
     # A child that is reused does not run, so only the plan knows of the failures within it.
-    if status.ok and request.plan and any(step.keeps_failure for step in request.plan.steps):
+    if request.plan and status.ok and any(step.keeps_failure for step in request.plan.steps):
         status = RunStatus.COMPLETED_WITH_ERRORS
     return Scheduler(
         request.graph,

@@ -119,7 +119,8 @@ class Outbox:
 
     def _let_out(self, batch: Batch) -> None:
         entries, waiting = batch.entries, batch.waiting
-        self._port.recorder.drop_superseded(entries)
+        if self._port.recorder.has_checkpoints:
+            self._port.recorder.drop_superseded(entries)
         if self.end and entries and entries[-1] is self.end:
             self._is_closed = True
             self.show_end()

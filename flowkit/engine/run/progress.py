@@ -26,7 +26,7 @@ def progress_of(port: Port) -> Progress:
         port.clock.now(),
         len(flow.jobs),
         counts[COMPLETED] + counts[SKIPPED] + counts[FAILED],
-        flow.failures,
+        counts[FAILED],
         nodes,
         header.status,
     )
