@@ -22,11 +22,11 @@ class Guarded(Stage):
     def open(self) -> None:
         super().open()
         self._keeps = True
-        self._spare = dict(self._past.spare)
+        self._spare = dict(self._prior.spare)
         self._unclaimed = sum(prior.has_acted() for prior in self._spare.values())
         self._reused: set[str] = set()
         self._seen = Counter[str]()
-        for prior in self._past.elements.values():
+        for prior in self._prior.elements.values():
             digest, _, number = (prior.key or ".0").partition(".")
             self._seen[digest] = max(self._seen[digest], int(number) + 1)
 
@@ -42,7 +42,7 @@ class Guarded(Stage):
         looks_alike = not found.sure and digest in self._reused
         is_known = key in self._spare and (found.sure or self._spare[key].has_acted())
         if looks_alike or (self._unclaimed and not is_known):
-            if refusal := self._past.refusal_of_new:
+            if refusal := self._prior.refusal_of_new:
                 self._run.end(element, FAILED, error=refusal).harmless = True
                 return
             self._spare.pop(key, None)
@@ -110,8 +110,8 @@ class Reduce(Stage):
     so_far: Any = ABSENT
 
     def open(self) -> None:
-        if self._past.advanced:
-            self.so_far = self._past.advanced.value
+        if self._prior.advanced:
+            self.so_far = self._prior.advanced.value
         super().open()
 
     def _send(self, element: Element) -> None:
@@ -127,7 +127,7 @@ class Collect(Stage):
 
     def open(self) -> None:
         super().open()
-        self._parts = [prior.value for prior in self._past.elements.values()]
+        self._parts = [prior.value for prior in self._prior.elements.values()]
 
     def receive(self, value: Any) -> None:
         now, position = self._run.now, len(self._parts)

@@ -44,7 +44,7 @@ class Generator(Stage):
     _is_paused = True
 
     def open(self) -> None:
-        self.advanced = self._past.advanced or Advanced(self._run.now, self._id, None, ABSENT)
+        self.advanced = self._prior.advanced or Advanced(self._run.now, self._id, None, ABSENT)
         self._run.movable[self.node] = None
 
     def advance(self) -> None:

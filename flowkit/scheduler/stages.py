@@ -65,8 +65,8 @@ class Stage:
         self._id = node.call.id
         self._run = run
         self._entries = run.entries
-        self._past = (node.prior and node.prior.stage) or PriorStage()
-        self._received = self._past.received
+        self._prior = (node.prior and node.prior.stage) or PriorStage()
+        self._received = self._prior.received
         self._window: deque[Element] = deque()
         """In an ordered stage, those that have started and are not yet delivered."""
         self._capacity = self.spec.buffer
@@ -77,7 +77,7 @@ class Stage:
         """Begins, or goes on from where an earlier run left it."""
         self.node.status, self.node.since = RUNNING, self._run.now
         self._entries.append(Expanded(self._run.now, self._id, None, ()))
-        for position, prior in self._past.elements.items():
+        for position, prior in self._prior.elements.items():
             if prior.status is FAILED:
                 assert prior.error is not None
                 self.errors[position] = prior.error

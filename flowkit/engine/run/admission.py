@@ -48,7 +48,7 @@ class Admission:
     """Used only within the driver's step."""
 
     def __init__(self, port: Port, child_limit: Limit | None) -> None:
-        self.patience: dict[Hashable, tuple[float, Timer]] = {}
+        self.deadlines: dict[Hashable, tuple[float, Timer]] = {}
         """For each queue that waits for abandoned work: until when, and the timer for that."""
         self._port = port
         self._child_limit = child_limit
@@ -80,7 +80,7 @@ class Admission:
         permit = Permit.take(amounts, queue, self._port.host.lenders) if amounts else None
         if amounts and not permit:
             return self._await_limits(job, queue)
-        if self.patience or self._weights:
+        if self.deadlines or self._weights:
             self._stop_waiting(queue)
             self._weights.pop(job, None)
         return permit
@@ -96,7 +96,7 @@ class Admission:
             for limiter in queue.limits.values():
                 limiter.forget(queue)
         self.pass_on()
-        for _, timer in self.patience.values():
+        for _, timer in self.deadlines.values():
             timer.cancel()
         self._queues.clear()
         self._by_task.clear()
@@ -196,20 +196,21 @@ class Admission:
     ) -> bool:
         """Counts from the first time that it is asked, or from `since` if that is later."""
         now = self._port.clock.monotonic()
-        due = max(self.patience[key][0], since + seconds) if key in self.patience else now + seconds
+        known = self.deadlines.get(key)
+        due = max(known[0], since + seconds) if known else now + seconds
         if due <= now:
             return True
         self._stop_waiting(key)
-        self.patience[key] = due, self._port.post_after(due - now, QueueOpened(wakes or key))
+        self.deadlines[key] = due, self._port.post_after(due - now, QueueOpened(wakes or key))
         return False
 
     def _stop_waiting(self, key: Hashable) -> None:
-        if waiting := self.patience.pop(key, None):
+        if waiting := self.deadlines.pop(key, None):
             waiting[1].cancel()
 
-    def is_patient(self) -> bool:
-        """Whether it waits for abandoned work, which takes real time."""
-        return any(timer.action for _, timer in list(self.patience.values()))
+    def awaits_abandoned_work(self) -> bool:
+        """That takes real time, even under a virtual clock."""
+        return any(timer.action for _, timer in list(self.deadlines.values()))
 
 
 def _refused(job: Job, error: BaseException) -> Refused:

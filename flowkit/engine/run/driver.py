@@ -87,7 +87,7 @@ class Driver:
             or outbox.lingering
             or self._port.offloaded
             or not self._port.events.is_empty()
-            or (admission and admission.is_patient())
+            or (admission and admission.awaits_abandoned_work())
             or (outbox.listeners and outbox.listeners.awaited)
             or not all(attempt.is_waiting() for attempt in list(self.attempts.by_job.values()))
         )

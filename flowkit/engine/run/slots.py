@@ -26,23 +26,23 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.05
 
 _lock = threading.Lock()
-_lines: dict[tuple[str, str | None], dict[Place, None]] = {}
-_places: dict[Port, Place] = {}
+_lines: dict[tuple[str, str | None], dict[_Claim, None]] = {}
+_claims: dict[Port, _Claim] = {}
 
 
 def join(port: Port, states: StoredStates | None) -> None:
     """The run begins or resumes once it has a slot."""
     with _lock:  # Or it could end, on another thread, before it is known to have a place to leave.
         if not port.flow.is_over:
-            _places[port] = Place(port, states)
+            _claims[port] = _Claim(port, states)
 
 
 def leave(port: Port, abandoned: AbandonedAttempts | None) -> None:
     if port.pipeline.max_active_runs:
         with _lock:
-            place = _places.pop(port, None)
-        if place:
-            place.run_ended(abandoned)
+            claim = _claims.pop(port, None)
+        if claim:
+            claim.run_ended(abandoned)
 
 
 def start(port: Port, states: StoredStates | None, *, here: bool = False) -> None:
@@ -67,7 +67,7 @@ def _overlap(port: Port) -> BrokeDown:
     return BrokeDown(NodeTimeout(text))
 
 
-class Place:
+class _Claim:
     """A run's place in its DAG's line, made with the lock held. At the front, the run begins."""
 
     def __init__(self, port: Port, states: StoredStates | None) -> None:
@@ -116,7 +116,7 @@ class Place:
             if not self._timer:
                 return
             now = time.monotonic()
-            ends = [place._ended_at or now for place in islice(_lines[self._key], self._slots)]
+            ends = [claim._ended_at or now for claim in islice(_lines[self._key], self._slots)]
             if (left := max(ends) + OVERLAP_SECONDS - now) > 0:
                 self._timer = REAL_CLOCK.after(left, self._check_front)
             else:
