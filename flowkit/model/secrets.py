@@ -6,6 +6,7 @@ import json
 import threading
 from collections.abc import Callable, Iterable
 from contextvars import Context, ContextVar
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 from urllib.parse import quote, quote_plus
 from weakref import WeakMethod
@@ -18,6 +19,8 @@ _FEW = 50
 """Up to so many of one length, a search for each quickly clears most text."""
 _SHORT = 4
 """One no longer than this is masked only as a word, or it would garble all text."""
+_LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)
+"""Hosts and escapes are written in either case. Unlike `str.lower`, this keeps a text's length."""
 Named = Callable[[], Iterable[Any]]
 """A method that gives the secrets which a run's code names, among other things."""
 
@@ -41,7 +44,7 @@ class Secrets:
         for secret in filter(is_secret, values):
             with self._lock:
                 for text in filter(None, _spellings(secret.get_secret_value())):
-                    self.spellings.setdefault(len(text), set()).add(text)
+                    self.spellings.setdefault(len(text), set()).add(text.translate(_LOWER))
 
     def find(self, value: Any) -> None:
         """Takes note of those anywhere in data."""
@@ -69,12 +72,13 @@ class Secrets:
         return masked[: max(0, len(masked) - self.longest())] + "…"
 
     def mask(self, text: str) -> str:
+        lower = text.translate(_LOWER)
         spans = sorted(
             (start, start + length)
             for length, texts in list(self.spellings.items())
-            if len(texts) > _FEW or any(secret in text for secret in list(texts))
+            if len(texts) > _FEW or any(secret in lower for secret in list(texts))
             for start in range(len(text) - length + 1)
-            if text[start : start + length] in texts
+            if lower[start : start + length] in texts
             and (length > _SHORT or _is_word(text, start, start + length))
         )
         pieces: list[str] = []
@@ -117,6 +121,13 @@ def _spellings(secret: object) -> set[str]:
         raw = text.encode(errors="replace")
     written = {repr(text)[1:-1], repr(f'"{text}')[2:-1], repr(raw)[2:-1], json.dumps(text)[1:-1]}
     written |= {json.dumps(once)[1:-1] for once in written}  # As in a message about a message.
+    written.add(json.dumps(text)[1:-1].replace("/", "\\/"))  # As PHP writes JSON.
     # A log is kept line by line.
     written |= {line for line in map(str.strip, text.splitlines()) if len(line) > _SHORT}
-    return {text, text.strip(), *written, quote(raw), quote(raw, safe=""), quote_plus(raw)}
+    return {text, text.strip(), *written, *in_urls(raw)}
+
+
+def in_urls(secret: str | bytes) -> tuple[str, ...]:
+    """Checkpoints name these by position. The first is right for any secret in any place."""
+    raw = secret.encode(errors="replace") if isinstance(secret, str) else secret
+    return quote(raw, safe=""), quote(raw), quote_plus(raw), quote(raw, safe="/:@!$'()*+,;=")

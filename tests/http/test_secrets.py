@@ -85,6 +85,12 @@ def test_a_shown_body_is_cut_short_and_has_credentials_masked(wire, auth):
     assert len(message) < 2200
 
 
+def test_a_shown_body_is_masked_in_the_server_s_own_spelling(wire):
+    server = wire(reply(rb"ab\/cd:ef ab%2fcd%3aef AB/CD:EF", 400))
+    message = str(error_of(Api(server.url, auth=Bearer("ab/cd:ef"), show_error_body=True).get()))
+    assert message.endswith("Body: *** *** ***")
+
+
 def test_a_secret_host_is_not_named_by_a_certificate_error(wire, authority):
     url = wire(reply(1), tls=authority.tls).url.replace("127.0.0.1", "localhost")
     assert "localhost" not in str(error_of(Api(SecretStr(url), ssl=authority.file).get()))

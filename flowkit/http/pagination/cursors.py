@@ -7,7 +7,7 @@ from typing import Any, Never
 from yarl import URL
 
 from flowkit.http.errors import PaginationError
-from flowkit.http.masking import filled, with_blanks
+from flowkit.http.pagination.blanks import filled, with_blanks
 from flowkit.http.pagination.claims import link_of
 from flowkit.http.pagination.paginator import MAX_PAGES, Fetched, Location, Paginator
 from flowkit.http.request import fields, urls

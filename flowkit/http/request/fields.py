@@ -30,6 +30,11 @@ def kind_of(value: object) -> str:
     return "None" if value is None else f"{'an' if name[0] in 'aeiouAEIOU' else 'a'} {name}"
 
 
+def telling(values: Iterable[str]) -> list[str]:
+    """The values long enough to be secrets. To mask `2` or `v1` would only garble the text."""
+    return [value for value in values if len(value) >= 8]
+
+
 def dtype_kind(value: object) -> str:
     """numpy's letter for the type of an array, a Series or one of its scalars; else "?"."""
     return getattr(getattr(value, "dtype", None), "kind", "?")

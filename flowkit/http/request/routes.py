@@ -12,8 +12,8 @@ from pydantic import AnyUrl, SecretStr
 from yarl import URL
 
 from flowkit.http.errors import InvalidRequest
-from flowkit.http.masking import MASK, telling
 from flowkit.http.request import fields, urls
+from flowkit.model.secrets import MASK
 
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 _ELSEWHERE = re.compile(r"\s*([a-z][a-z0-9+.-]*:)?[/\\]{2}", re.IGNORECASE)
@@ -37,7 +37,7 @@ class Base:
         self.shown = MASK if self.is_secret else urls.without_query(url)
         self.secrets: list[str] = []
         if self.is_secret:
-            parts = telling([*url.parts, *url.query.values()])
+            parts = fields.telling([*url.parts, *url.query.values()])
             self.secrets = [url.host or "", url.path.strip("/"), *parts]
 
     def at(self, url: URL) -> Base:

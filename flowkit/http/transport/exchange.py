@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 from aiohttp import ClientResponse
 from multidict import CIMultiDict
+from pydantic import SecretStr
 from yarl import URL
 
 from flowkit.engine.runtime import limits
@@ -24,8 +25,7 @@ from flowkit.http.errors import (
     RequestTimeout,
     StatusError,
 )
-from flowkit.http.masking import MASK, masked, telling
-from flowkit.http.request import uploads, urls
+from flowkit.http.request import fields, uploads, urls
 from flowkit.http.request.message import ANONYMOUS, Request, redirected
 from flowkit.http.response import Response, advice
 from flowkit.http.transport import environment
@@ -39,6 +39,7 @@ from flowkit.http.transport.connections import (
 )
 from flowkit.http.transport.memory import Buffer
 from flowkit.model.policies import Limit
+from flowkit.model.secrets import MASK, Secrets
 from flowkit.model.tracing import RequestTracer, TracedRequest, request_tracer
 
 SUCCESSES = frozenset(range(200, 300))
@@ -155,15 +156,18 @@ class Exchange:
     def explain(self, error: HttpError, page: int | None = None) -> None:
         """Completes an error with what is known of this exchange, secrets aside."""
         request, response = self.request, self.response
-        secrets = [*request.secrets, *self.credentials.secrets]
-        problem = masked(str(error), secrets)
+        secrets = Secrets()
+        secrets.add(map(SecretStr, [*request.secrets, *self.credentials.secrets]))
+        problem = secrets.mask(str(error))
         if response:
             error.status, error.body = response.status, response.body[:_KEPT_BYTES]
             error.retry_after = self.retry_after
             if self.settings.show_error_body and response.body:
                 sent = [*request.headers.values(), *request.url.query.values()]
-                secrets += telling([*sent, *" ".join(request.headers.values()).split()])
-                text = masked(response.body[:_ERROR_BYTES].decode(errors="replace"), secrets)
+                sent += " ".join(request.headers.values()).split()
+                secrets.add(map(SecretStr, fields.telling(sent)))
+                text = response.body[:_ERROR_BYTES].decode(errors="replace")
+                text = secrets.clip(text, _SHOWN_CHARACTERS + secrets.longest())
                 problem += f" Body: {_printable(text[:_SHOWN_CHARACTERS])}"
             elif response.body and isinstance(error, StatusError) and response.status in _EXPLAINED:
                 problem += " To see what it said, set show_error_body=True."
