@@ -35,6 +35,9 @@ def main(context: click.Context) -> None:
         gc.disable()
         context.call_on_close(gc.enable)
         atexit.register(gc.freeze)
+    else:  # By default, a sixth of the start-up would go to looking for cycles among new modules.
+        context.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+        gc.set_threshold(20_000)
     context.call_on_close(partial(capturing.reset, capturing.set(True)))
 
 

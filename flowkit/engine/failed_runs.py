@@ -9,7 +9,6 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
@@ -94,13 +93,12 @@ def _holds_more_than(root: object, most: int) -> bool:
 
 
 def _size(value: Any, kind_of: Callable[[type], object]) -> int:
-    with suppress(Exception):  # A user's `__sizeof__` may raise anything.
-        if kind_of(type(value)):  # A view's own size leaves out the buffer that it keeps.
-            estimate = getattr(type(value), "estimated_size", None)
-            return int(
-                estimate(value)
-                if estimate
-                else max(getattr(value, "nbytes", 0), sys.getsizeof(value))
-            )
-        return sys.getsizeof(value)
-    return 0
+    try:
+        if not kind_of(type(value)):
+            return sys.getsizeof(value)
+        if estimate := getattr(type(value), "estimated_size", None):
+            return int(estimate(value))
+        # A view's own size leaves out the buffer that it keeps.
+        return int(max(getattr(value, "nbytes", 0), sys.getsizeof(value)))
+    except Exception:  # A user's `__sizeof__` may raise anything.
+        return 0

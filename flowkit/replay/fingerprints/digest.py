@@ -83,6 +83,8 @@ class Digester:
         return None
 
     def of(self, value: Any) -> str:
+        if type(value) is int:  # Each key of a table by id comes here alone.
+            return hashed(hex(value))
         outer, self._seen = self._seen, {}
         try:
             return hashed("\0".join(self._words(value)))
