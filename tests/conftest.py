@@ -64,7 +64,7 @@ def pytest_collection():
     finally:
         gc.collect()
         gc.freeze()
-        gc.set_threshold(10_000)
+        gc.set_threshold(50_000)
         gc.enable()
 
 
@@ -74,10 +74,10 @@ def pytest_pyfunc_call():
     os.environ["PYTEST_CURRENT_TEST"] = "tests"
 
 
-@pytest.fixture(autouse=True)
-def _clean_environment(monkeypatch):
+@pytest.fixture(scope="session", autouse=True)
+def _clean_environment():
     for name in [name for name in os.environ if name.startswith("FLOWKIT_")]:
-        monkeypatch.delenv(name)
+        del os.environ[name]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,7 +5,7 @@ import pytest
 
 from flowkit.http import OperatorOptions
 from flowkit.model.options import DagOptions, NodeOptions
-from tests.support.programs import ROOT, python
+from tests.support.programs import ROOT, python, tool
 
 MODULES = ["", ".http", ".triggers", ".testing", ".dask", ".otel"]
 
@@ -13,7 +13,7 @@ MODULES = ["", ".http", ".triggers", ".testing", ".dask", ".otel"]
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
-    python("-m", "mkdocs", "build", "--strict", "--site-dir", folder, cwd=ROOT)
+    python(*tool("mkdocs"), "build", "--strict", "--site-dir", folder, cwd=ROOT)
     return folder
 
 

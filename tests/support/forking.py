@@ -28,7 +28,9 @@ PRELOADED = """
     flowkit.authoring.dag flowkit.cli.running flowkit.http flowkit.server flowkit.store.opening
     flowkit.store.backends.sqlite psycopg sqlalchemy.dialects.postgresql sqlalchemy.dialects.sqlite
     pydantic.main pydantic.type_adapter pydantic.fields
-    flowkit.authoring.state flowkit.authoring.waits flowkit.commands
+    flowkit.authoring.state flowkit.authoring.waits flowkit.commands flowkit.cli.waits
+    flowkit.authoring.waking flowkit.triggers.fitting flowkit.store.pickling backoff
+    encodings.unicode_escape
 """
 
 _server_resources, _starting = ExitStack(), threading.Lock()
@@ -187,6 +189,7 @@ def _run(arguments, folder, environment, tidy):
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
+    sys.stdout.reconfigure(line_buffering=sys.stdout.isatty())
     if tidy:
         warnings.simplefilter("error", ResourceWarning)
     if arguments[0] == "-W":

@@ -10,7 +10,7 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
 from jupyter_core.utils import ensure_event_loop
 
-from tests.support.programs import reserved_port, user_environment
+from tests.support.programs import reserved_port, tool, user_environment
 
 PATIENCE = 90
 
@@ -73,7 +73,7 @@ def jupyter_kernel(folder):
 @contextmanager
 def _started(folder, ports):
     manager = KernelManager(connection_file=str(folder / "kernel.json"), cache_ports=False, **ports)
-    command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+    command = [sys.executable, *tool("ipykernel_launcher"), "-f", "{connection_file}"]
     manager._kernel_spec = KernelSpec(argv=command, language="python")
     manager.start_kernel(cwd=str(folder), env=user_environment(IPYTHONDIR=folder / ".ipython"))
     client = manager.client()

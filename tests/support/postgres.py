@@ -23,13 +23,21 @@ def find_programs():
     return Path(found).resolve().parent if found else None
 
 
+def _memory():
+    """A folder in memory, if there is one with room for the largest test's gigabyte."""
+    has_room = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 8 << 30
+    return "/dev/shm" if has_room else None
+
+
 class Postgres:
     password = "hunter2-xyzzy"
 
     def __init__(self, *, fsync=False):
         self._programs = find_programs()
         self._fsync = fsync
-        self._folder = Path(tempfile.mkdtemp(prefix="flowkit-postgres-"))
+        self._folder = Path(
+            tempfile.mkdtemp(prefix="flowkit-postgres-", dir=None if fsync else _memory())
+        )
         self._names = itertools.count()
         self._process = self._admin = None
         # The server refuses to run as root.
@@ -61,6 +69,7 @@ class Postgres:
         if not self._fsync:  # For tests, which make and drop hundreds of tiny databases.
             options += " -c shared_buffers=16MB -c wal_level=minimal -c max_wal_senders=0"
             options += " -c autovacuum=off -c full_page_writes=off -c max_wal_size=64MB"
+            options += " -c wal_init_zero=off -c jit=off -c default_toast_compression=lz4"
         with (self._folder / "log").open("a") as log:
             command = [self._programs / "postgres", *options.split()]
             self._process = subprocess.Popen(command, stdout=log, stderr=log, **self._options)

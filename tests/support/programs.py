@@ -16,6 +16,20 @@ for folder in ("flowkit", "tests/support"):
     compileall.compile_dir(ROOT / folder, quiet=2)
 
 
+_TOOL = """
+import atexit, gc, runpy, sys
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
+sys.modules.update(debugpy=None, rfc3987_syntax=None)
+runpy.run_module({!r}, run_name="__main__", alter_sys=True)
+"""
+
+
+def tool(module):
+    """Like `-m MODULE` for another project's program, without its collections and slow extras."""
+    return "-c", _TOOL.format(module)
+
+
 def user_environment(**extra):
     """This environment with its scripts on the path, and no settings of flowkit's."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("FLOWKIT_")}

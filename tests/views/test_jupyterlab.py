@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from flowkit import DAG, node
-from tests.support.programs import user_environment
+from tests.support.programs import tool, user_environment
 from tests.support.runs import ended, gives, until
 
 CODE = """\
@@ -20,11 +20,6 @@ def prices():
     node(lambda: 12345, id="fetch")() >> node(lambda price: price / 0, id="convert")
 
 prices.start().wait()
-"""
-LAB = """
-import runpy, sys
-sys.modules["rfc3987_syntax"] = None  # Optional, and seconds to import.
-runpy.run_module("jupyterlab", run_name="__main__", alter_sys=True)
 """
 OFFLINE = [
     "--LabApp.news_url=",
@@ -39,7 +34,7 @@ def lab(tmp_path_factory):
     folder, token = tmp_path_factory.mktemp("lab"), secrets.token_hex()
     homes = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
     environment = user_environment(JUPYTER_TOKEN=token, **dict.fromkeys(homes, folder / ".home"))
-    command = [sys.executable, "-c", LAB, "--no-browser", "--allow-root", *OFFLINE]
+    command = [sys.executable, *tool("jupyterlab"), "--no-browser", "--allow-root", *OFFLINE]
     command += ["--ip=127.0.0.1", "--port=0", "--log-level=ERROR"]
     with subprocess.Popen(command, cwd=folder, env=environment) as server:
         try:

@@ -3,8 +3,6 @@
 import os
 import select
 import signal
-import subprocess
-import sys
 import time
 from contextlib import contextmanager
 from textwrap import dedent
@@ -14,7 +12,7 @@ import pytest
 
 from flowkit.model.progress import NodeProgress, Progress
 from flowkit.views.progress import Tracker
-from tests.support.forking import forked_python
+from tests.support.forking import Forked, forked_python
 from tests.support.programs import user_environment
 from tests.support.runs import PATIENCE
 
@@ -68,7 +66,7 @@ class Terminal:
         return found[0]
 
     def release(self):
-        self.process.stdin.write(b"\n")
+        print(file=self.process.stdin, flush=True)
 
     def finish(self):
         while self.read():
@@ -79,18 +77,14 @@ class Terminal:
 
 
 @contextmanager
-def terminal(code, *, stdout=None, term="xterm"):
+def terminal(code, *, piped=False, term="xterm"):
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))
-    with subprocess.Popen(
-        [sys.executable, "-c", PREAMBLE + dedent(code)],
-        stdin=subprocess.PIPE,
-        stdout=stdout or theirs,
-        stderr=theirs,
-        env=user_environment(TERM=term, PYTHONUTF8=1),
-        bufsize=0,
-    ) as process:
-        os.close(theirs)
+    environment = user_environment(TERM=term)
+    with open(theirs, "wb") as screen:
+        streams = {"stdout": None if piped else screen, "stderr": screen}
+        process = Forked("-c", PREAMBLE + dedent(code), cwd=".", env=environment, **streams)
+    with process:
         try:
             yield Terminal(process, ours)
         finally:
@@ -296,7 +290,7 @@ SLOW = 'single("nightly", lambda: time.sleep(2), progress={}).run()'
 
 @pytest.mark.parametrize(
     ("progress", "options"),
-    [(False, {}), (True, {"stdout": subprocess.PIPE}), (True, {"term": "dumb"})],
+    [(False, {}), (True, {"piped": True}), (True, {"term": "dumb"})],
     ids=["turned off", "piped", "dumb terminal"],
 )
 def test_nothing_is_drawn(progress, options):
