@@ -117,6 +117,7 @@ def test_pages_name_an_outage_of_postgresql_and_recover_by_themselves(
     late = page.context.new_page()
     with served([checkout], store=store) as server:
         visit(page, server, "/runs")
+        postgres.execute("CHECKPOINT")  # A crash may lose the last commits, and a replay then asks.
         postgres.stop(abruptly=True)
         assert visit(late, server, f"/runs/{failed.id}/plan").status == 503
         see(page, "This page is not updating.")
