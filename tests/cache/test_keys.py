@@ -8,13 +8,14 @@ import threading
 from collections import OrderedDict, defaultdict, namedtuple
 from contextlib import closing
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from enum import Enum
 from functools import cache, partial
 from operator import itemgetter
 from pathlib import Path
 from types import ModuleType
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import numpy
@@ -37,8 +38,18 @@ class Scaler:
 
 @dataclass
 class Derived:
+    size: int = 1
+
     def __post_init__(self):
         self.extra = None
+
+
+@dataclass(init=False)
+class Weight(int):
+    unit: str = "kg"
+
+
+Colour, Point = Enum("Colour", "RED BLUE"), namedtuple("Point", "x y")
 
 
 class Settings(BaseModel):
@@ -91,6 +102,13 @@ UNLIKE = {
     "sequences": lambda: ([1], (1,), {1}, frozenset({1}), b"1", bytearray(b"1"), "1"),
     "named tuples": lambda: (namedtuple("P", "x y")(1, 2), namedtuple("P", "y x")(1, 2)),
     "zones": lambda: [datetime(2027, 1, 1, tzinfo=z) for z in (UTC, ZoneInfo("Europe/London"))],
+    "days": lambda: (date(2027, 1, 1), datetime(2027, 1, 1, tzinfo=UTC), None),
+    "decimals": lambda: (Decimal(1), Decimal("1.0"), UUID(int=1)),
+    "members": lambda: (Colour.RED, Colour.BLUE, None),
+    "points": lambda: (Point(1, 2), Point(2, 1), (1, 2)),
+    "numbers with fields": lambda: (Weight(1), Weight(2)),
+    "long sets": lambda: (set(range(40)), set(range(1, 41)), frozenset(range(40))),
+    "long keys": lambda: [{(n, last): 0 for n in range(40)} for last in "ab"],
     "enums": lambda: (Enum("E", {"A": 1}).A, Enum("E", {"A": 2}).A),
     "attributes": lambda: (derived(1), derived(2), Scaler(1), Scaler(2)),
     "models": lambda: (Settings(), Settings(rate=1), Settings(rate=2)),
@@ -118,6 +136,15 @@ def test_unlike_values_miss_and_equal_ones_hit(make, route):
 
     assert not any(run(value).cached for value in make())
     assert [run(value).reason for value in make()] == [None] * len(make())
+
+
+@pytest.mark.parametrize("make", UNLIKE.values(), ids=UNLIKE)
+def test_so_they_do_at_the_end_of_a_list_that_is_read_in_bulk(make):
+    def hits():
+        use, values = node(lambda rows: 1, cache=True), make()
+        return {only(use.run([values[0]] * 40 + [value])).cached for value in values}
+
+    assert (hits(), hits()) == ({False}, {True})
 
 
 @pytest.mark.parametrize(

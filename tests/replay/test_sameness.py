@@ -6,6 +6,8 @@ import sqlite3
 import threading
 from collections import Counter
 from contextlib import closing
+from dataclasses import dataclass
+from datetime import date
 from functools import reduce
 
 import numpy
@@ -42,6 +44,12 @@ def use(value):
     return 1
 
 
+@dataclass
+class Sale:
+    id: int
+    day: date
+
+
 class Rule:
     def __init__(self, limit):
         self.limit, self.lock = limit, threading.Lock()
@@ -63,6 +71,8 @@ VALUES = {
     "rows": lambda n: [{"id": at, "tags": [n * (at == 40)]} for at in range(50)],
     "ragged rows": lambda n: [{f"c{n * (at == 40)}": at} for at in range(50)],
     "rows of other types": lambda n: [(at, 1 if n == 2 else True) for at in range(50)],
+    "records": lambda n: [Sale(at, date(2027, 1, n if at == 40 else 1)) for at in range(50)],
+    "long set": lambda n: {*range(10, 50), n},
     "lookup table": lambda n: {at: n * (at == 40) for at in range(50)},
     "shared parts": lambda n: reduce(lambda half, _: [half, half], range(60), [n] * 1000),
 }

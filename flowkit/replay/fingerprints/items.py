@@ -7,7 +7,7 @@ from types import FunctionType
 from typing import Any
 
 from flowkit.replay.fingerprints.bindings import closure_of, defaults_of
-from flowkit.replay.fingerprints.bulk import bulk_hash, spell_in_bulk
+from flowkit.replay.fingerprints.bulk import BulkDigester, bulk_hash
 from flowkit.replay.fingerprints.digest import ContentDigester
 from flowkit.replay.fingerprints.owners import library_of
 from flowkit.replay.fingerprints.source import text_of
@@ -31,7 +31,7 @@ class ItemDigester(ContentDigester):
         return (text_of(value.__code__).digest, state) if is_own else state
 
 
-class RunningDigest(ItemDigester):
+class RunningDigest(ItemDigester, BulkDigester):
     """Of all the elements that a stream's source has given. Each must cost next to nothing."""
 
     digest = ""
@@ -53,8 +53,7 @@ class RunningDigest(ItemDigester):
         if type(value) is bytes:
             write(f"bytes {bulk_hash(value)}")
             return ()
-        columns = spell_in_bulk(value, write, ordered=False)
-        return super()._spell(value, write) if columns is None else columns
+        return super()._spell(value, write)
 
 
 def paths_in(item: Any) -> list[Path]:

@@ -6,30 +6,26 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from datetime import date, datetime, timedelta
-from decimal import Decimal
 from functools import lru_cache
 from itertools import chain
 from os import environ
 from pathlib import Path, PurePath
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
-from uuid import UUID
 
 from flowkit.model.context import logical_time
-from flowkit.model.data import is_secret
+from flowkit.model.data import attributes_of, is_secret
 from flowkit.model.errors import FlowkitError
 from flowkit.model.intervals import interval
 from flowkit.model.kinds import kind_of
 from flowkit.replay.fingerprints.bindings import closure_of, task_in, vars_of
-from flowkit.replay.fingerprints.bulk import bulk_hash
+from flowkit.replay.fingerprints.bulk import EXACT_REPR, bulk_hash
 from flowkit.replay.fingerprints.digest import LITERALS, ContentDigester
 from flowkit.replay.fingerprints.owners import Ownership, is_written_in_python
 from flowkit.replay.fingerprints.tables import labels_of, values_of
 from flowkit.replay.fingerprints.values import Reading
 
 _CONTAINERS = frozenset({dict, list, tuple, set, frozenset})
-_EXACT_REPR = frozenset({date, datetime, timedelta, Decimal, UUID})
 _LOCKS = frozenset({type(threading.Lock()), type(threading.RLock())})
 
 
@@ -92,7 +88,7 @@ class StrictReading(Reading):
         self.classes[kind] = None
         if kind is bytes or kind is bytearray:
             write(f"{kind.__name__} {bulk_hash(value)}")
-        elif kind in _EXACT_REPR and getattr(value, "tzinfo", None) is None:
+        elif kind in EXACT_REPR and getattr(value, "tzinfo", None) is None:
             write(repr(value))
         elif issubclass(kind, PurePath):
             write(f"{kind.__name__} {value}")
@@ -106,6 +102,10 @@ class StrictReading(Reading):
 
     def _sorted_items(self, mapping: dict[Any, Any]) -> list[tuple[Any, Any]]:
         return list(mapping.items())
+
+    def _state_of(self, record: Any) -> object:
+        state = attributes_of(record)
+        return self._state(state) if self._ignore and self._own.has_class(type(record)) else state
 
     def stand_in(self, value: Any) -> Any:
         kind: Any = type(value)

@@ -14,15 +14,8 @@ from typing import Any, get_args, get_origin
 
 from flowkit.model.data import fields_of
 from flowkit.replay.fingerprints.bindings import closure_of, code_of_node, vars_of
-from flowkit.replay.fingerprints.bulk import spell_in_bulk
-from flowkit.replay.fingerprints.digest import (
-    LITERALS,
-    NAMED,
-    VIEWS,
-    ContentDigester,
-    hashed,
-    name_of,
-)
+from flowkit.replay.fingerprints.bulk import BulkDigester
+from flowkit.replay.fingerprints.digest import LITERALS, NAMED, VIEWS, hashed, name_of
 from flowkit.replay.fingerprints.owners import PYTHON, Ownership, library_of_module
 from flowkit.replay.fingerprints.source import text_of
 from flowkit.replay.fingerprints.tables import is_table, values_of
@@ -35,7 +28,7 @@ class _Resource(Exception):
     """A library's object holds something that cannot be taken apart."""
 
 
-class Reading(ContentDigester):
+class Reading(BulkDigester):
     """Making one reads the value.
 
     A library's object counts by its content only if the value is `given` to a node, and all of
@@ -43,10 +36,6 @@ class Reading(ContentDigester):
     """
 
     fold_at = 1 << 10
-    ordered = False
-    """Whether the order of a dict's keys counts."""
-    texts: set[str] | None = None
-    """If a set, it gains the text in large containers."""
 
     def __init__(self, value: Any, own: Ownership, *, given: bool) -> None:
         super().__init__()
@@ -71,8 +60,7 @@ class Reading(ContentDigester):
     def _spell(self, value: Any, write: Callable[[str], None]) -> Iterable[Any]:
         if type(value) is FunctionType:
             return [self._function(value)]
-        columns = spell_in_bulk(value, write, self.texts, ordered=self.ordered)
-        return super()._spell(value, write) if columns is None else columns
+        return super()._spell(value, write)
 
     def stand_in(self, value: Any) -> Any:
         kind: Any = type(value)
