@@ -26,6 +26,10 @@ def pytest_xdist_auto_num_workers(config):
     return min(3 * cores, 12)
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "new_store: the test's store is made by its first use")
+
+
 def pytest_make_parametrize_id(val, argname):
     """Workers must agree on every id, and bytes may hold the time, as gzip's do."""
     return argname if isinstance(val, bytes) else None
@@ -106,65 +110,35 @@ def postgres():
 
 
 @pytest.fixture(scope="session")
-def postgres_template(postgres):
-    """An empty store. To copy one is much quicker than to make its tables."""
-    location = _empty_store(postgres.create_database())
-    postgres.disconnect(location)
-    return location
+def _postgres_stores(postgres):
+    from tests.support.stores import PostgresStores
+
+    return PostgresStores(postgres)
 
 
 @pytest.fixture
-def postgres_store(postgres, postgres_template):
-    location = postgres.create_database(postgres_template)
-    yield location
-    close_idle_connections()
-    postgres.start()  # In case the test left it stopped.
-    postgres.drop_database(location)
-
-
-@pytest.fixture(scope="module")
-def _module_database(postgres, postgres_template):
-    location = postgres.create_database(postgres_template)
-    yield location
-    close_idle_connections()
-    postgres.drop_database(location)
-
-
-@pytest.fixture
-def emptied_postgres_store(postgres, _module_database):
-    """Cheaper than `postgres_store`: it has no runs, but may have its tables and connections."""
-    from flowkit.store.opening import open_database
-    from flowkit.store.schema import formats, metadata
-
-    yield _module_database
-    postgres.start()
-    with open_database(_module_database).writing() as connection:
-        for table in reversed(metadata.sorted_tables):
-            if table is not formats:
-                connection.execute(table.delete())
+def postgres_store(request, _postgres_stores):
+    is_new = request.node.get_closest_marker("new_store")
+    with _postgres_stores.new() if is_new else _postgres_stores.empty() as location:
+        yield location
 
 
 @pytest.fixture(scope="session")
-def sqlite_template(tmp_path_factory):
-    return _empty_store(str(tmp_path_factory.mktemp("template")))
+def _sqlite_template(tmp_path_factory):
+    from tests.support.stores import make_template
+
+    return make_template(str(tmp_path_factory.mktemp("template")))
 
 
 @pytest.fixture
-def sqlite_store(tmp_path, sqlite_template):
-    if sqlite_template:
-        shutil.copytree(sqlite_template, tmp_path / "store")
+def sqlite_store(request, tmp_path, _sqlite_template):
+    if not request.node.get_closest_marker("new_store"):
+        shutil.copytree(_sqlite_template, tmp_path / "store")
     yield str(tmp_path / "store")
-    close_idle_connections()
+    close_idle_connections(sqlite_only=True)
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
 def store(request):
-    """The location of a fresh store, of each kind in turn."""
+    """The location of an empty store, of each kind in turn."""
     return request.getfixturevalue(f"{request.param}_store")
-
-
-def _empty_store(location):
-    from flowkit.store.opening import open_database
-
-    open_database(location).backend.connection.close()
-    return location

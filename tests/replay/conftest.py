@@ -3,11 +3,6 @@ import pytest
 from tests.support.replays import Work
 
 
-@pytest.fixture
-def postgres_store(emptied_postgres_store):
-    return emptied_postgres_store
-
-
 @pytest.fixture(params=["memory", "sqlite", "postgres"])
 def place(request):
     """What to give as `store`: nothing, and then each kind of store."""

@@ -14,16 +14,6 @@ def say(*words): print(*words, flush=True)
 """
 
 
-@pytest.fixture(scope="session")
-def sqlite_template():
-    """Here each test's store is made by its first use, as a user's is."""
-
-
-@pytest.fixture(scope="session")
-def postgres_template():
-    """Likewise."""
-
-
 class Script:
     """A real process. It talks to the test in lines, and has the store as `FLOWKIT_STORE`."""
 

@@ -79,6 +79,7 @@ def test_a_missing_batch_is_noticed(store):
         Store(store).get(run.id).nodes
 
 
+@pytest.mark.new_store
 def test_a_file_that_is_no_database_is_left_alone(sqlite_store):
     os.mkdir(sqlite_store)
     (file := Path(sqlite_store, "flowkit.db")).write_text("words " * 1000)

@@ -11,6 +11,8 @@ from flowkit import Store, StoreError, dag, node
 from flowkit.store.opening import open_database
 from tests.support.stored import returning
 
+pytestmark = pytest.mark.new_store
+
 
 def test_by_default_no_file_is_written(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

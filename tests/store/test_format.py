@@ -10,6 +10,8 @@ from flowkit.store.opening import open_database
 from flowkit.store.schema import formats
 from tests.support.stored import returning
 
+pytestmark = pytest.mark.new_store
+
 
 def files(store):
     close_idle()

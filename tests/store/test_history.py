@@ -170,6 +170,7 @@ def test_a_store_may_be_given_where_a_location_may(store):
     assert Store(Store(store)).get(run.id).output == 1
 
 
+@pytest.mark.new_store
 def test_a_reader_may_ask_not_to_create_the_store(store, tmp_path):
     for _ in range(2):
         with pytest.raises(StoreError, match="There is no store at"):

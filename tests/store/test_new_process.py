@@ -109,17 +109,18 @@ def test_a_class_from_a_notebook_comes_back_once_its_cell_has_run_again(sqlite_s
 @pytest.mark.timeout(600)
 def test_a_gigabyte_comes_back_exactly_and_is_never_copied_whole(store, script):
     source = """
-        import random, resource, zlib
+        import random, resource, xxhash
 
         @node
         def make():
-            value = random.Random(0).randbytes(1_000_003) * 1075
-            say(len(value), zlib.crc32(value))
+            # No two chunks are alike, and PostgreSQL can still compress each.
+            value = random.Random(0).randbytes(2003) * 537_000
+            say(len(value), xxhash.xxh3_128_hexdigest(value))
             return value
 
         if runs := Store().runs():
             value = runs[0]["make"]
-            say(len(value), zlib.crc32(value))
+            say(len(value), xxhash.xxh3_128_hexdigest(value))
             Store().prune(0)
         else:
             make.run()

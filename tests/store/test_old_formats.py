@@ -13,6 +13,8 @@ from flowkit.store.opening import open_database
 from tests.store.formats import carrying
 from tests.store.formats import nightly as job
 
+pytestmark = pytest.mark.new_store
+
 
 @pytest.fixture(params=range(1, current_format() + 1))
 def old(request, sqlite_store):

@@ -10,6 +10,7 @@ from flowkit.store.backends.locations import parse
 from tests.support.stored import everything_in, failure_of, returning
 
 
+@pytest.mark.new_store
 def test_everything_is_in_tables_of_our_own_and_nothing_on_disk(
     postgres, postgres_store, tmp_path, monkeypatch
 ):
@@ -23,12 +24,14 @@ def test_everything_is_in_tables_of_our_own_and_nothing_on_disk(
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.new_store
 def test_the_indexes_are_partial_as_in_a_folder(postgres, postgres_store):
     Store(postgres_store)
     definition = "SELECT indexdef FROM pg_indexes WHERE indexname = 'flowkit_runs_listed'"
     assert "WHERE (parent IS NULL)" in postgres.execute(definition, location=postgres_store)[0][0]
 
 
+@pytest.mark.new_store
 def test_a_store_may_live_in_a_schema_of_its_own(postgres, postgres_store):
     postgres.execute("CREATE SCHEMA jobs", location=postgres_store)
     returning(f"{postgres_store}?options=-csearch_path%3Djobs", 1).run()
@@ -67,6 +70,7 @@ def test_a_busy_run_is_told_that_its_lock_is_lost(postgres, postgres_store, even
     assert told.wait(60)
 
 
+@pytest.mark.new_store
 def test_a_process_carries_on_after_the_server_restarts(postgres, postgres_store):
     store = Store(postgres_store)
     returning(store, 1).run()
@@ -79,6 +83,7 @@ def test_a_process_carries_on_after_the_server_restarts(postgres, postgres_store
     assert [run.output for run in store.runs()] == [2, 1]
 
 
+@pytest.mark.new_store
 def test_an_unsafe_start_and_the_end_of_a_run_outlast_a_crash_of_the_server(
     postgres, postgres_store
 ):

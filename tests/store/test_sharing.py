@@ -38,6 +38,7 @@ def is_owned(store):
         return any(connection.scalars(select(runs.c.owner)).all())
 
 
+@pytest.mark.new_store
 def test_eight_processes_create_and_share_a_store_while_a_reader_polls(store, script):
     source = """
         import flowkit.store.opening

@@ -46,11 +46,16 @@ def note_what_is_new(first_seen, request):
         first_seen.setdefault(it, f"from {request.node.nodeid}")
 
 
-def close_idle_connections():
+def close_idle_connections(*, sqlite_only=False):
     """Those that a process keeps for its next run, until it exits."""
-    if "flowkit.store.database" in sys.modules:
-        sys.modules["flowkit.store.runs.owner"].retire_idle()
-        sys.modules["flowkit.store.backends.connection"].close_idle()
+    if "flowkit.store.database" not in sys.modules:
+        return
+    for owner in list(sys.modules["flowkit.store.runs.owner"]._idle):
+        if not (sqlite_only and owner.backend.fails_alone):
+            owner.retire()
+    for shared in list(sys.modules["flowkit.store.backends.connection"]._open):
+        if not sqlite_only or shared._engine.name == "sqlite":
+            shared.close_if_idle()
 
 
 def stop_timing_failed_runs():

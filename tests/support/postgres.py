@@ -24,8 +24,8 @@ def find_programs():
 
 
 def _memory():
-    """A folder in memory, if there is one with room for the largest test's gigabyte."""
-    has_room = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 8 << 30
+    """A folder in memory, if there is one with room for a server in each worker."""
+    has_room = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 4 << 30
     return "/dev/shm" if has_room else None
 
 

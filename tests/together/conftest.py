@@ -23,7 +23,7 @@ def pipeline(request):
     get = request.getfixturevalue
     if request.param == "sqlite":
         return partial(dag, store=get("sqlite_store"))
-    return partial(dag, store=get("emptied_postgres_store"), executor=get("dask"))
+    return partial(dag, store=get("postgres_store"), executor=get("dask"))
 
 
 @pytest.fixture
