@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable
+from functools import lru_cache
 from hashlib import sha256
 from pathlib import Path
 
@@ -19,14 +20,10 @@ class Sources:
         )
         own = [file for file in loaded if isinstance(file, str) and library_of(file) is None]
         paths = {os.path.abspath(file) for file in (*files, *own) if file and file.endswith(".py")}
-        self._loaded = {path: (_stamp(path), _content(path)) for path in sorted(paths)}
+        self._loaded = {path: _content(path, _stamp(path)) for path in sorted(paths)}
 
     def changed(self) -> list[str]:
-        return [
-            path
-            for path, (stamp, content) in self._loaded.items()
-            if _stamp(path) != stamp and _content(path) != content
-        ]
+        return [path for path, was in self._loaded.items() if _content(path, _stamp(path)) != was]
 
 
 def _stamp(path: str) -> tuple[int, int] | None:
@@ -37,7 +34,9 @@ def _stamp(path: str) -> tuple[int, int] | None:
     return status.st_mtime_ns, status.st_size
 
 
-def _content(path: str) -> bytes | None:
+@lru_cache(maxsize=4096)
+def _content(path: str, stamp: object) -> bytes | None:
+    """A file is read again only once it has another stamp."""
     try:
         return sha256(Path(path).read_bytes()).digest()
     except OSError:

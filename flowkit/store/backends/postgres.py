@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from hashlib import blake2b
 from typing import Any
 
-from sqlalchemy import Connection, NullPool, create_engine, func, select
+from sqlalchemy import BigInteger, Connection, NullPool, bindparam, create_engine, func, select
 from sqlalchemy.dialects import postgresql
 
 from flowkit.model.errors import MissingPackage, StoreError
@@ -37,6 +37,7 @@ _SESSION = (
     "SET default_transaction_isolation = 'read committed'; SET synchronous_commit = off"
 )
 _BEGIN = {False: ["BEGIN"], True: ["BEGIN; SET LOCAL synchronous_commit = on"]}
+_IS_FREE = select(func.pg_try_advisory_xact_lock_shared(bindparam("key", type_=BigInteger)))
 
 
 class Postgres(Backend):
@@ -101,8 +102,7 @@ class Postgres(Backend):
         return _SessionLock(self, _key(token))
 
     def is_locked(self, token: str) -> bool:
-        with self.reading() as connection:
-            return not connection.scalar(select(func.pg_try_advisory_xact_lock_shared(_key(token))))
+        return not self.read(_IS_FREE, key=_key(token))[0][0]
 
     def read_chunks(self, key: str, count: int) -> Iterator[bytes]:
         """In binary, which SQLAlchemy cannot ask for. As text, it takes four times as long."""

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, func, or_, select
+from sqlalchemy import ColumnElement, Executable, bindparam, func, or_, select
 
 from flowkit.store.backends.backend import Backend
 from flowkit.store.runs.turns import awaited
@@ -39,20 +40,29 @@ def front(backend: Backend, dag_id: str, source: str | None, now: float, most: i
 
     Those that have kept their slots come first, or those that find none would shut them out.
     """
-    of_dag, own = runs.c.dag_id == dag_id, runs.c.enqueued | _is_own(source)
-    query = select(runs.c.id).where(own, *_DUE).limit(most)
+    values = {"dag_id": dag_id, "now": now, "most": most}
+    with backend.reading():
+        ids = [row.id for query in _fronts(source) for row in backend.read(query, **values)]
+    return list(dict.fromkeys(ids))[:most]
+
+
+@cache  # A server asks at each claim, and to build a query costs more than to run it.
+def _fronts(source: str | None) -> tuple[Executable, Executable]:
+    of_dag, own = runs.c.dag_id == bindparam("dag_id"), runs.c.enqueued | _is_own(source)
+    query = select(runs.c.id).where(own, *_DUE).limit(bindparam("most"))
     # As a subquery, so that the few active runs are searched and not all that are due.
     with_slots = query.where(runs.c.number.in_(select(runs.c.number).where(of_dag, active)))
-    with backend.reading() as connection:
-        first = connection.scalars(with_slots, {"now": now}).all()
-        rest = connection.scalars(query.where(of_dag).order_by(runs.c.due_at), {"now": now}).all()
-    return list(dict.fromkeys([*first, *rest]))[:most]
+    return with_slots, query.where(of_dag).order_by(runs.c.due_at)
 
 
 def to_wake_first(backend: Backend, dag_id: str, source: str | None, now: float) -> list[str]:
     """Those that need no free slot, since runs that have slots are waiting for their states."""
-    query = select(runs.c.id).where(runs.c.id.in_(awaited), *_DUE, _is_own(source))
-    return [row.id for row in backend.read(query, dag_id=dag_id, now=now)]
+    return [row.id for row in backend.read(_awaited(source), dag_id=dag_id, now=now)]
+
+
+@cache
+def _awaited(source: str | None) -> Executable:
+    return select(runs.c.id).where(runs.c.id.in_(awaited), *_DUE, _is_own(source))
 
 
 def _is_own(source: str | None) -> ColumnElement[bool]:

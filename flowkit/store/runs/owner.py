@@ -25,6 +25,9 @@ from flowkit.store.schema import locks, runs
 _POLL_SECONDS = 0.1
 _MOST_IDLE = 2
 _CANCELLED = select(runs.c.id).where(runs.c.owner == bindparam("token"), runs.c.cancel_requested)
+_NAMED = locks.c.name == bindparam("name")
+_HOLDER = select(locks.c.owner).where(_NAMED)
+_LOCK, _UNLOCK = locks.insert(), locks.delete().where(_NAMED, locks.c.owner == bindparam("owner"))
 _idle: dict[Owner, None] = {}
 
 
@@ -181,17 +184,16 @@ class NamedLock(Hold):
     taken = False
 
     def take(self) -> bool:
-        backend, mine = self.owner.backend, locks.c.name == self.name
+        backend = self.owner.backend
         with backend.writing(exclusive="locks") as connection:
-            holder = connection.scalar(select(locks.c.owner).where(mine))
-            if holder and backend.is_locked(holder):
-                return False
-            connection.execute(locks.delete().where(mine))
-            connection.execute(locks.insert(), {"name": self.name, "owner": self.owner.token})
+            if holder := connection.scalar(_HOLDER, {"name": self.name}):
+                if backend.is_locked(holder):
+                    return False
+                connection.execute(_UNLOCK, {"name": self.name, "owner": holder})
+            connection.execute(_LOCK, {"name": self.name, "owner": self.owner.token})
             self.taken = True
         return True
 
     def give_up(self, connection: Connection) -> None:
         if self.taken:
-            mine = locks.c.name == self.name, locks.c.owner == self.owner.token
-            connection.execute(locks.delete().where(*mine))
+            connection.execute(_UNLOCK, {"name": self.name, "owner": self.owner.token})

@@ -23,6 +23,8 @@ _OF_TICKS = (
 )
 _RUNS = select(runs.c.number, runs.c.id).where(*_OF_TICKS)
 _STATUSES = select(runs.c.logical_time, runs.c.status).where(*_OF_TICKS, unreplayed)
+_CURSOR = select(cursors).filter_by(dag_id=bindparam("dag_id"), schedule=bindparam("schedule"))
+_PAUSES = select(pauses)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +55,7 @@ def read_cursor(database: Database, dag_id: str, schedule: str, start: float) ->
     key = {"dag_id": dag_id, "schedule": schedule}
     with database.writing() as connection:
         connection.execute(database.insert_new(cursors), {**key, "reached": start})
-        return Cursor(*connection.execute(select(cursors).filter_by(**key)).one())
+        return Cursor(*connection.execute(_CURSOR, key).one())
 
 
 def forget_others(database: Database, dag_id: str, schedules: Collection[str]) -> None:
@@ -103,7 +105,7 @@ def set_paused(database: Database, dag_id: str, since: float | None) -> None:
 
 def paused(database: Database) -> dict[str, float]:
     """The DAGs whose schedules are paused, and since when."""
-    return dict(database.read(select(pauses)))
+    return dict(database.read(_PAUSES))
 
 
 def _move(connection: Connection, cursor: Cursor, **changes: object) -> bool:
