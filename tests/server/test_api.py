@@ -23,7 +23,7 @@ from flowkit import (
 )
 from flowkit.server import Server
 from flowkit.triggers import Webhook
-from tests.support.programs import python
+from tests.support.forking import forked_python
 from tests.support.serving import api, ask, hook, served, until
 
 unpickled = []
@@ -351,4 +351,5 @@ def test_a_replay_does_not_wait_behind_the_whole_queue(store):
 
 def test_a_file_that_serves_as_it_is_loaded_is_told_to_guard_that(tmp_path):
     (tmp_path / "etl.py").write_text("import flowkit\nflowkit.serve(port=0)")
-    assert "__main__" in python("-m", "flowkit", "run", "etl.py", cwd=tmp_path, status=2).stderr
+    refused = forked_python("-m", "flowkit", "run", "etl.py", cwd=tmp_path, status=2)
+    assert "__main__" in refused.stderr

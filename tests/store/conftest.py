@@ -52,7 +52,7 @@ def script(tmp_path):
                 *arguments,
                 cwd=tmp_path,
                 env={**os.environ, "FLOWKIT_STORE": store},
-                tidy=True,
+                tidy="descriptors",
             )
             stack.enter_context(process)
             stack.callback(process.kill)

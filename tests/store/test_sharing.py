@@ -11,6 +11,7 @@ from sqlalchemy import select
 
 from flowkit import ReplayError, Store, dag, node
 from flowkit.store.opening import open_database
+from flowkit.store.runs import lease
 from flowkit.store.schema import runs
 from tests.support.stored import failure_of, returning
 
@@ -179,7 +180,10 @@ def test_of_two_simultaneous_replays_only_one_proceeds(store, script):
     assert len(Store(store).runs()) == 2
 
 
-def test_another_process_cannot_replay_over_an_abandoned_thread(store, script, eventually):
+def test_another_process_cannot_replay_over_an_abandoned_thread(
+    store, script, eventually, monkeypatch
+):
+    monkeypatch.setattr(lease, "_RELEASE_SECONDS", 0.1)
     source = """
         @node(timeout=0.05)
         def stuck():

@@ -41,6 +41,7 @@ class Forked:
 
     `-W ACTION` may come first. A file given as `stdout` or `stderr` takes the place of that pipe.
     If it is `tidy`, it complains on standard error of whatever it leaves unclosed.
+    `tidy="descriptors"` looks only for files and connections, which is much quicker.
     """
 
     def __init__(self, *arguments, cwd, env, stdout=None, stderr=None, tidy=False):
@@ -144,6 +145,7 @@ def _serve(requests):
     gc.disable()
     for module in PRELOADED.split():
         importlib.import_module(module)
+    importlib.import_module("pydantic").TypeAdapter(int)  # The first one searches for plugins.
     gc.freeze()
     gc.set_threshold(10_000)
     gc.enable()
@@ -177,9 +179,12 @@ def _report_ends(statuses):
                 status.write(b"%8d" % os.waitstatus_to_exitcode(ended[1]))
 
 
-def _exit_quickly(status):
+def _exit_quickly(status, tidy):
     """The last exit handler. To free the server's modules takes longer than most programs do."""
-    if status:
+    if tidy == "descriptors":
+        gc.collect()
+        tidy = len(os.listdir("/dev/fd")) > 4  # The three streams, and the listing's own.
+    if status and not tidy:
         for stream in (sys.stdout, sys.stderr):
             stream.flush()
         os._exit(*status)
@@ -215,12 +220,12 @@ def _run(arguments, folder, environment, tidy):
 if __name__ == "__main__":
     this = sys.modules["__main__"]  # Kept alive while the program takes its name.
     status = []  # Left empty, Python ends as it always does.
-    atexit.register(_exit_quickly, status)
+    atexit.register(lambda: _exit_quickly(status, tidy))
     *program, tidy = _serve(socket.socket(fileno=int(sys.argv[1])))
     try:
         _run(*program, tidy)
         sys.exit()
     except SystemExit as end:
-        if not tidy and isinstance(end.code, int | None):
+        if isinstance(end.code, int | None):
             status.append(end.code or 0)
         raise

@@ -2,13 +2,14 @@
 
 from contextlib import contextmanager
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from flowkit.store.opening import open_database
 from flowkit.store.schema import formats, locks, metadata, runs
 from tests.support.leaks import close_idle_connections
 
 _OWNERS = select(runs.c.owner).where(runs.c.owner.is_not(None)).union(select(locks.c.owner))
+_RUNS = select(func.count()).select_from(runs)
 _TABLES = [table.name for table in reversed(metadata.sorted_tables) if table is not formats]
 _EMPTY = "".join(f"DELETE FROM {name};" for name in _TABLES)
 _RENUMBER = f"SELECT setval(pg_get_serial_sequence('{runs.name}', 'number'), 1, false)"
@@ -43,7 +44,8 @@ class PostgresStores:
         yield location
         self._server.start()
         database = open_database(location)
-        if self._is_in_use(database, location):
+        # Many rows are quicker to drop, and when deleted would slow later tests.
+        if self._is_in_use(database, location) or database.read(_RUNS)[0][0] > 100:
             self._drop(location)
             return
         # Synced, or a test that crashes the server could bring the rows back.
