@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 from flowkit.model.errors import FlowkitError
 from flowkit.model.failure import ErrorRecord
 from flowkit.model.policies import Retry
+from flowkit.model.secrets import Secrets
 
 NODE_LOGGERS = "flowkit.node."
 _FORMATTER = logging.Formatter()
@@ -46,6 +47,7 @@ class Context:
     """Scratch space that lasts through this node's attempts and pages, in this process."""
     page: int = field(default=1, repr=False)
     idempotent: bool = field(default=True, repr=False)
+    secrets: Secrets | None = field(default=None, repr=False)
     capture: Any = field(default=None, repr=False)
     """What takes its prints, once there are any."""
 
@@ -94,15 +96,18 @@ class Context:
     @cached_property
     def log(self) -> logging.Logger:
         """A logger under `flowkit.node`. Lines at INFO and above are also kept with the run."""
-        return _NodeLogger(self.node_id, self.link.record_log)
+        return _NodeLogger(self.node_id, self.link.record_log, self.secrets)
 
 
 class _NodeLogger(logging.Logger):
     # Made directly, because getLogger would keep one for every node id for ever.
-    def __init__(self, node_id: str, record: Callable[[int, Sequence[str]], None]) -> None:
+    def __init__(
+        self, node_id: str, record: Callable[[int, Sequence[str]], None], secrets: Secrets | None
+    ) -> None:
         super().__init__(NODE_LOGGERS + node_id)
         self.parent = logging.getLogger("flowkit.node")
         self._record = record
+        self.addFilter(partial(mask_record, secrets))
 
     def isEnabledFor(self, level: int) -> bool:
         return level >= min(logging.INFO, self.getEffectiveLevel())
@@ -120,6 +125,16 @@ def text_of(record: logging.LogRecord) -> str:
         return _FORMATTER.format(record)
     except Exception:  # Its arguments do not fit, which `logging` reports and does not raise.
         return str(record.msg)
+
+
+def mask_record(secrets: Secrets | None, record: logging.LogRecord) -> bool:
+    """A logging filter. A record that shows a secret becomes its masked text."""
+    if secrets is not None:
+        secrets.catch_up()
+    if secrets and (masked := secrets.mask(text := text_of(record))) != text:
+        record.msg = record.message = masked
+        record.args = record.exc_info = record.exc_text = record.stack_info = None
+    return True
 
 
 class HasContext(Protocol):

@@ -50,7 +50,7 @@ def test_nor_is_a_checkpoint(sqlite_store):
 @node(retry=Retry(2, delay=0))
 def tell(token):
     text = token if isinstance(token, str) else token.get_secret_value()
-    context().log.info("using %s", text)
+    context().log.warning("using %s", text)
     try:
         raise KeyError(text)
     except KeyError as error:
@@ -75,7 +75,7 @@ WAYS = {
 
 @pytest.mark.parametrize("body", WAYS.values(), ids=WAYS)
 @pytest.mark.parametrize("stored", [False, True], ids=["memory", "store"])
-def test_its_text_is_masked_in_errors_and_logs(body, stored, sqlite_store):
+def test_its_text_is_masked_in_errors_and_logs(body, stored, sqlite_store, caplog):
     events = []
     job = dag(body, id="job", store=sqlite_store if stored else None, on_event=events.append)
     with pytest.raises(RunFailed, match=r"\*\*\*") as raised:
@@ -86,10 +86,21 @@ def test_its_text_is_masked_in_errors_and_logs(body, stored, sqlite_store):
         *(attempt.error.traceback for attempt in failed.attempts),
         *(line.message for line in failed.logs),
         *map(repr, events),
+        caplog.text,
     ]
+    assert caplog.text.count("using ") == 2
     assert len(failed.logs) == 2 and "KeyError" in failed.error.traceback
     assert "sesame" not in "".join(shown)
     assert not stored or b"sesame" not in everything_in(sqlite_store)
+
+
+def test_it_is_masked_in_the_logged_error_of_a_callback(caplog):
+    def renew(event):
+        raise PermissionError(TEXT)
+
+    with pytest.raises(RunFailed):
+        tell.override(on_retry=renew).run(SecretStr(TEXT))
+    assert "PermissionError: ***" in caplog.text and "sesame" not in caplog.text
 
 
 TOKEN = SecretStr(TEXT)

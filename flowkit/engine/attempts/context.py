@@ -39,7 +39,8 @@ class AttemptLink:
             owner, page = job.parent, 1 + (job.item or 0)
         run_id, policy = port.journal.header().id, port.policy(job.task)
         memo, is_safe = port.memos.setdefault(owner, {}), job.task.idempotent
-        return Context(run_id, job.id, self._number, job.item, policy, self, memo, page, is_safe)
+        number, secrets = self._number, port.recorder.secrets
+        return Context(run_id, job.id, number, job.item, policy, self, memo, page, is_safe, secrets)
 
     def is_cancelled(self) -> bool:
         return self._attempt.stopped

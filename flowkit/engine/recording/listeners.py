@@ -16,17 +16,19 @@ from typing import Any
 from flowkit.engine.recording.journal import LiveJournal
 from flowkit.engine.runtime.host import Host
 from flowkit.executors import threads
-from flowkit.model.context import Context
+from flowkit.model.context import Context, mask_record
 from flowkit.model.events import Event, event_of
 from flowkit.model.journal import Entry, Retrying
 from flowkit.model.options import Callback
 from flowkit.model.record import RunRecord
+from flowkit.model.secrets import current_secrets
 from flowkit.model.task import is_async
 
 Wrapper = Callable[[Context], AbstractContextManager[Any]]
 _Call = tuple[Callable[[Event], Any], Event]
 _BATCH = 256
 _log = logging.getLogger("flowkit")
+_log.addFilter(lambda record: mask_record(current_secrets.get(), record))
 
 
 class Listeners:
