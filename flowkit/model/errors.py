@@ -122,7 +122,7 @@ def questions(
         if others:
             names = [problem.node_id for problem in (first, *others)][:_NAMED_IN_A_QUESTION]
             more = ", ..." if len(others) >= len(names) else ""
-            kind = "elements" if first.among else "items" if subject.endswith("]") else "nodes"
+            kind = "calls" if first.among else "items" if subject.endswith("]") else "nodes"
             subject = f"Each of {len(others) + 1:,} {kind} ({', '.join(names)}{more})"
             each = ", and likewise for each of the others"
         if first.choices == (ALLOW_STALE,):

@@ -183,20 +183,10 @@ class StageJudge(Judge):
         choice: str | None,
         prior: PriorState,
     ) -> Verdict:
-        choices, own = self._scope.choices, f"{name}[{position}]"
-        said = choices.about(own) if position >= 0 else None
-        if said == REUSE and not (choices.names(own) or prior.status is COMPLETED):
-            said = None
+        own = f"{name}[{position}]" if position >= 0 else name + IN_DOUBT
+        said = self._said_of(own, prior) if position >= 0 else None
         each = replace(case, change=None, needed=case.feeds)
-        own = own if position >= 0 else name + IN_DOUBT
-        verdict = self._unit(own, position, each, said or choice, prior)
-        in_doubt = choices.about(name + IN_DOUBT)
-        would_repeat = choice == RERUN and case.info.is_guarded and prior.status is not COMPLETED
-        if (verdict.problems or would_repeat) and in_doubt and prior.touched and not said:
-            verdict = self._unit(name + IN_DOUBT, position, each, in_doubt, prior)
-            verdict.problems = [replace(it, node_id=own) for it in verdict.problems]
-        if prior.touched and verdict.problems:
-            verdict.problems = [replace(it, among=name + IN_DOUBT) for it in verdict.problems]
+        verdict = self._member(name, own, position, each, said or choice, prior)
         verdict.prior = replace(verdict.prior, input=prior.input, key=prior.key, delivered=None)
         return verdict
 

@@ -14,7 +14,7 @@ from flowkit.model.values import ABSENT, CompositeValue, is_withheld
 from flowkit.replay.cases import ARGUMENTS, UPSTREAMS, Case, Edit
 from flowkit.replay.history import History, is_finished
 from flowkit.replay.plan import ReplayPlan, Verdict
-from flowkit.scheduler.choices import ASSUME, NEW, RERUN, REUSE, Scope
+from flowkit.scheduler.choices import ASSUME, IN_DOUBT, NEW, RERUN, REUSE, Scope
 from flowkit.scheduler.newcomers import Newcomers, look_alikes
 from flowkit.scheduler.prior import Place, PriorState
 
@@ -168,7 +168,7 @@ class Judge:
             if self._scope.waking and is_finished(item):
                 return self._keep(item_name, case, item)
             own = self._scope.choices.about(item_name) or choice
-            return self._unit(item_name, position, *self._answered(case, item, own), item)
+            return self._member(name, item_name, position, *self._answered(case, item, own), item)
 
         verdicts = [
             judge(position, with_new_file if key in edited else each)
@@ -181,6 +181,27 @@ class Judge:
                 for at in positions:
                     verdicts[at] = judge(at, replace(each, stale="it looks like another item"))
         return verdicts
+
+    def _member(
+        self, node: str, name: str, position: int, case: Case, choice: str | None, prior: PriorState
+    ) -> Verdict:
+        """Decides an item or an element, for which `node[in_doubt]` may answer."""
+        verdict, group = self._unit(name, position, case, choice, prior), node + IN_DOUBT
+        answer = self._scope.choices.about(group)
+        if not prior.touched or prior.child:
+            return verdict
+        would_repeat = choice == RERUN and case.info.is_guarded
+        has_own_answer = name != group and self._said_of(name, prior)
+        if (verdict.problems or would_repeat) and answer and not has_own_answer:
+            verdict = self._unit(group, position, case, answer, prior)
+        verdict.problems = [replace(it, node_id=name, among=group) for it in verdict.problems]
+        return verdict
+
+    def _said_of(self, name: str, prior: PriorState) -> str | None:
+        """A pattern in `reuse` says nothing about a call that has no result."""
+        said = self._scope.choices.about(name)
+        is_vague = not (self._scope.choices.names(name) or prior.status is COMPLETED)
+        return None if said == REUSE and is_vague else said
 
     def _confusable(
         self, case: Case, prior: PriorState, verdicts: list[Verdict], alike: list[list[int]]

@@ -13,7 +13,7 @@ RERUN, REUSE, ASSUME = "rerun", "reuse", "assume"
 NEW = "[new]"
 """After a mapped node's id, names its new items."""
 IN_DOUBT = "[in_doubt]"
-"""After a stage's id, names all of its elements that are in doubt."""
+"""After the id of a mapped node or a stage, names all of its calls that are in doubt."""
 
 
 class Choices:

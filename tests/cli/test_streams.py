@@ -55,7 +55,7 @@ def test_elements_that_a_kill_left_in_doubt_can_be_set_aside(flowkit):
     ended = flowkit.json("replay", run["id"], "--reuse", "pay[in_doubt]")
     assert (ended["status"], ended["output"]) == ("completed-with-errors", 38)
     assert sorted(map(int, flowkit.notes)) == list(range(40))
-    assert "Each of 2 elements" in flowkit("replay", run["id"], status=2).stderr
+    assert "Each of 2 calls" in flowkit("replay", run["id"], status=2).stderr
     assert flowkit.json("replay", run["id"], "--rerun", "pay[in_doubt]")["output"] == 40
 
 

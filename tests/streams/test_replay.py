@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from flowkit import ReplayError, Retry, Store, context, dag, node, stream
+from flowkit import ReplayError, Retry, RunFailed, Store, context, dag, node, stream
 from tests.support.replays import Work, failed, questions
 from tests.support.runs import PATIENCE, statuses
 
@@ -103,10 +103,31 @@ def test_an_unsafe_element_that_failed_is_in_doubt(work, place):
     ]
     work.mend()
     assert questions(job, run) == {f"pay[{n}]": "rerun or assume or reuse" for n in (1, 2, 4)}
-    assert "Each of 3 elements (pay[1], pay[2], pay[4])" in str(job.plan_replay(run))
+    assert "Each of 3 calls (pay[1], pay[2], pay[4])" in str(job.plan_replay(run))
     assert "rerun=['pay[in_doubt]']" in str(job.plan_replay(run))
     run = job.replay(run, rerun=["pay[in_doubt]"], assume={"pay[2]": "paid"})
     assert (work.calls, run.output) == (["pay:1", "pay:4"], [0, 3, 5, 1, "paid", 4])
+
+
+@pytest.mark.parametrize(
+    ("answer", "calls", "output"),
+    [
+        ({"rerun": ["pay[in_doubt]"]}, [1, 2], [0, 1, 2, 3]),
+        ({"rerun": ["pay[in_doubt]"], "reuse": ["*"]}, [1, 2], [0, 1, 2, 3]),
+        ({"assume": {"pay[in_doubt]": 9, "pay[2]": 8}}, [], [0, 9, 8, 3]),
+        ({"reuse": ["pay[in_doubt]"], "rerun": ["pay[2]"]}, [2], [0, None, 2, 3]),
+        ({"reuse": ["pay[in_doubt]"], "rerun": ["pay"]}, [0, 3], [0, None, None, 3]),
+    ],
+)
+def test_a_mapped_nodes_items_in_doubt_have_the_same_name(work, answer, calls, output):
+    pay = stage(work, "pay", idempotent=False, continue_on_error=True)
+    job = dag(lambda: pay.expand(element=range(4)))
+    work.breaks("pay:1", "pay:2")
+    run = job.run()
+    work.mend()
+    assert "rerun=['pay[in_doubt]']" in str(job.plan_replay(run))
+    assert job.replay(run, **answer).output == output
+    assert sorted(work.calls) == [f"pay:{n}" for n in calls]
 
 
 @pytest.mark.parametrize("rerun", [[], ["stream"], ["pay"]])
@@ -196,6 +217,19 @@ def test_an_element_that_was_set_aside_is_not_new_when_its_stage_starts_again(wo
     work.mend()
     assert job.replay(run, rerun=["stream", "pay[in_doubt]"]).output == [0, 1, 2, 3]
     assert work.calls == ["pay:1"]
+
+
+def test_one_in_doubt_that_has_not_come_again_yet_is_still_answered_for(work):
+    pay = stage(work, "pay", idempotent=False, continue_on_error=True)
+    job = dag(lambda: stream(range(2)).map(stage(work, "read")).map(pay).collect())
+    work.breaks("pay:1")
+    run = job.run()
+    work.breaks("read:0")
+    with pytest.raises(RunFailed):
+        job.replay(run, rerun=["read"], reuse=["pay[in_doubt]"])
+    work.mend()
+    assert job.replay(rerun=["pay"], reuse=["pay[in_doubt]"]).output == [0]
+    assert calls(work, "pay") == ["0"]
 
 
 def test_an_unsafe_stage_with_new_arguments_asks(work, place):
