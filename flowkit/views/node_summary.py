@@ -208,13 +208,16 @@ class RunSummary:
     def _slowest(self) -> set[str | None]:
         """The stage of each stream that holds the others back."""
         sources: dict[str, str] = {}
-        shares: dict[str, dict[str, float]] = defaultdict(dict)
+        stages: dict[str, dict[str, StageRun]] = defaultdict(dict)
         for name, node in self.nodes.items():
             if isinstance(node, StageRun):
                 source = sources[name] = sources.get(node.info.feed or "", name)
-                if seconds := _seconds([node], self.now):
-                    shares[source][name] = node.busy / seconds
-        return set(map(streams.bottleneck, shares.values()))
+                stages[source][name] = node
+        return {
+            streams.bottleneck({name: node.busy / seconds for name, node in stream.items()})
+            for stream in stages.values()
+            if (seconds := _seconds(list(stream.values()), self.now))
+        }
 
     @cached_property
     def folds(self) -> list[Fold]:

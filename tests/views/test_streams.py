@@ -44,6 +44,17 @@ def test_every_view_gives_a_streams_counts_rates_and_slowest_stage(sqlite_store)
         assert all(words in report for words in ("validate[7] and 1 more", "input 17", "value 166"))
 
 
+def test_a_stage_that_was_busy_but_soon_done_holds_nothing_back():
+    def quick(began):
+        time.sleep(0.1)
+        return time.monotonic() - began
+
+    slow = node(lambda took: time.sleep(2 * took), id="slow")
+    run = dag(lambda: stream([time.monotonic()]).map(quick).map(slow).collect()).run()
+    [line] = [line for line in run.to_mermaid().splitlines() if "holds the others back" in line]
+    assert "slow" in line
+
+
 def test_progress_names_the_stage_that_has_had_no_room_even_beyond_its_first_rows():
     def notes(*busy):
         stages = [
