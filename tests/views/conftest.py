@@ -3,6 +3,7 @@ import inspect
 import os
 import shutil
 import traceback
+from contextlib import contextmanager
 
 import pytest
 
@@ -16,6 +17,7 @@ QUIET = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",  # An export names a CDN.
 ]
+FRUGAL = ["--disable-features=RenderDocument"]  # Or each page gets a new frame and compositor.
 
 
 @pytest.fixture(scope="session")
@@ -27,10 +29,10 @@ def _browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        launched = playwright.chromium.launch(executable_path=chromium, args=QUIET + FRUGAL)
         context = launched.new_context(ignore_https_errors=True)  # For the test's own proxy.
         context.set_default_timeout(60_000)
-        context.new_page()  # It keeps the window open, which costs twice as much as a tab.
+        context.new_page()  # The shared tab. A new one would need a new process.
         loop = asyncio.get_running_loop()
         asyncio._set_running_loop(None)
         yield context, loop
@@ -51,19 +53,53 @@ def window(_browser, monkeypatch):
     monkeypatch.setattr(inspect, "stack", stack_without_source)
     context, loop = _browser
     asyncio._set_running_loop(loop)
-    yield context
-    asyncio._set_running_loop(None)
+    try:
+        yield context
+        shared, *others = context.pages
+        for tab in others:
+            tab.close()
+        shared.goto("about:blank")
+        context.clear_cookies()
+    finally:
+        asyncio._set_running_loop(None)
+
+
+@contextmanager
+def watched(tab):
+    """The test fails if a script in the tab breaks, opens a dialog or meets the policy."""
+    complaints = []
+    listeners = {
+        "pageerror": lambda error: complaints.append(error),
+        "dialog": lambda dialog: (complaints.append(dialog.message), dialog.dismiss()),
+        "console": lambda line: "Policy" in line.text and complaints.append(line.text),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    yield tab
+    tab.wait_for_timeout(0)  # Playwright calls listeners only during a step.
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert not complaints
 
 
 @pytest.fixture
 def page(window):
-    """A tab. The test fails if a script in it breaks, opens a dialog or meets the policy."""
-    tab, complaints = window.new_page(), []
-    tab.on("pageerror", lambda error: complaints.append(error))
-    tab.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
-    tab.on("console", lambda line: "Policy" in line.text and complaints.append(line.text))
-    yield tab
-    for opened in window.pages[1:]:
-        opened.close()
-    window.clear_cookies()
-    assert not complaints
+    """The shared tab, blank and with no cookies."""
+    with watched(window.pages[0]) as tab:
+        yield tab
+
+
+@pytest.fixture
+def own_page(window):
+    """A new tab, for a test that changes its size, its routes or other lasting settings."""
+    with watched(window.new_page()) as tab:
+        yield tab
+
+
+@pytest.fixture
+def hurried_page(own_page):
+    """Its timers run ten times as fast, for a test that waits for the page to refresh itself."""
+    own_page.add_init_script(
+        "(after => window.setTimeout = (action, ms) => after(action, ms / 10))(setTimeout)"
+    )
+    return own_page

@@ -84,7 +84,8 @@ def test_a_cancel_is_acknowledged_while_the_run_winds_down(page, sqlite_store):
             assert page.get_by_text("Cancel run").count() == 0
 
 
-def test_a_refresh_keeps_the_scroll_position_and_the_focused_link(page, sqlite_store):
+def test_a_refresh_keeps_the_scroll_position_and_the_focused_link(hurried_page, sqlite_store):
+    page = hurried_page
     quick = wired({"a": []}).override(store=sqlite_store)
     oldest, *_ = [quick.run() for _ in range(40)]
     with served(store=sqlite_store) as server:
@@ -98,7 +99,10 @@ def test_a_refresh_keeps_the_scroll_position_and_the_focused_link(page, sqlite_s
         assert link.bounding_box()["y"] == pytest.approx(place["y"], abs=1)
 
 
-def test_the_overview_has_next_ticks_and_results_and_says_when_it_is_stale(page, sqlite_store):
+def test_the_overview_has_next_ticks_and_results_and_says_when_it_is_stale(
+    hurried_page, sqlite_store
+):
+    page = hurried_page
     yearly = wired({"a": []}).override(id="yearly", schedule="0 0 1 7 *", store=sqlite_store)
     hooked = dag(lambda body: None, id="hooked", triggers=[Webhook(auth=None)])
     with served([yearly, hooked], store=sqlite_store) as server:

@@ -88,7 +88,8 @@ def test_a_mistyped_address_gets_a_page_that_leads_back(page, sqlite_store):
             see(page, "Latest runs")
 
 
-def test_open_pages_and_forms_tell_a_stopped_server_from_a_new_token(page, sqlite_store):
+def test_open_pages_and_forms_tell_a_stopped_server_from_a_new_token(hurried_page, sqlite_store):
+    page = hurried_page
     failed = ended(checkout := shop(sqlite_store, calls := []))
     form = page.context.new_page()
     with reserved_port() as port:
@@ -142,7 +143,10 @@ def test_behind_a_tls_proxy_a_replay_works_and_the_token_is_in_no_log(page, sqli
     assert ("/sign-in" in log, server.token in log) == (True, False)
 
 
-def test_pages_say_when_the_code_on_disk_is_no_longer_what_runs(page, sqlite_store, tmp_path):
+def test_pages_say_when_the_code_on_disk_is_no_longer_what_runs(
+    hurried_page, sqlite_store, tmp_path
+):
+    page = hurried_page
     steps = tmp_path / "steps.py"
     steps.write_text("LIMIT = 1\n")
     (tmp_path / "pipelines.py").write_text(

@@ -79,7 +79,8 @@ def test_a_tick_changes_the_plan_at_once_and_can_be_taken_back(page, sqlite_stor
     assert calls == ["post", "post"]
 
 
-def test_only_the_plan_that_is_shown_is_started(page, sqlite_store):
+def test_only_the_plan_that_is_shown_is_started(own_page, sqlite_store):
+    page = own_page
     failed = ended(posts := posting(sqlite_store, calls := []))
     page.route("**/dashboard.js", lambda route: route.abort())  # So that the page falls behind.
     with served([posts], store=sqlite_store) as server:

@@ -4,6 +4,7 @@ import json
 import secrets
 import subprocess
 import sys
+import sysconfig
 from types import SimpleNamespace
 
 import pytest
@@ -34,6 +35,7 @@ def lab(tmp_path_factory):
     folder, token = tmp_path_factory.mktemp("lab"), secrets.token_hex()
     homes = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
     environment = user_environment(JUPYTER_TOKEN=token, **dict.fromkeys(homes, folder / ".home"))
+    environment["PATH"] = sysconfig.get_path("scripts")  # If it finds Node, it runs Yarn twice.
     command = [sys.executable, *tool("jupyterlab"), "--no-browser", "--allow-root", *OFFLINE]
     command += ["--ip=127.0.0.1", "--port=0", "--log-level=ERROR"]
     with subprocess.Popen(command, cwd=folder, env=environment) as server:
@@ -74,7 +76,10 @@ def assert_readable(outputs):
     assert len(run) < 250
 
 
-def test_a_run_is_a_picture_whose_boxes_open_their_rows_and_an_untrusted_one_is_readable(page, lab):
+def test_a_run_is_a_picture_whose_boxes_open_their_rows_and_an_untrusted_one_is_readable(
+    own_page, lab
+):
+    page = own_page
     save(lab, "mine.ipynb", code_cell(CODE), colleagues_cell())
     page.goto(f"{lab.url}lab/tree/mine.ipynb?token={lab.token}")
     mine, theirs = (page.locator(".jp-CodeCell").nth(position) for position in (0, 1))

@@ -30,6 +30,8 @@ def single(id, function, **options):
 def hold():
     os.read(0, 1)
 """
+PROMPTLY = "from flowkit.views import live; live._QUIET_SECONDS = 0.1\n"
+"""For tests in which a run's quiet first second plays no part."""
 
 
 class Terminal:
@@ -77,13 +79,14 @@ class Terminal:
 
 
 @contextmanager
-def terminal(code, *, piped=False, term="xterm"):
+def terminal(code, *, piped=False, term="xterm", promptly=False):
+    program = PREAMBLE + PROMPTLY * promptly + dedent(code)
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))
     environment = user_environment(TERM=term)
     with open(theirs, "wb") as screen:
         streams = {"stdout": None if piped else screen, "stderr": screen}
-        process = Forked("-c", PREAMBLE + dedent(code), cwd=".", env=environment, **streams)
+        process = Forked("-c", program, cwd=".", env=environment, **streams)
     with process:
         try:
             yield Terminal(process, ours)
@@ -140,7 +143,7 @@ def test_a_full_screen_scrolls_to_make_room():
         single("nightly", hold).run()
         print(40)
     """
-    with terminal(code) as shown:
+    with terminal(code, promptly=True) as shown:
         shown.wait_for("running")
         shown.release()
         assert shown.finish() == list(map(str, range(41)))
@@ -173,7 +176,7 @@ def test_ctrl_c_clears_the_display():
         except KeyboardInterrupt:
             print("interrupted")
     """
-    with terminal(code) as shown:
+    with terminal(code, promptly=True) as shown:
         shown.wait_for("running")
         shown.process.send_signal(signal.SIGINT)
         assert shown.finish() == ["interrupted"]
@@ -209,7 +212,7 @@ def test_a_node_finds_the_programs_own_streams_and_no_child_but_its_own():
 
         single("nightly", reap).run()
     """
-    with terminal(code) as shown:
+    with terminal(code, promptly=True) as shown:
         shown.wait_for("running")
         shown.release()
         assert shown.finish() == ["True True", "True", "no more"]
@@ -248,7 +251,7 @@ def test_a_job_gives_the_rows_back_in_the_background_and_draws_again_in_the_fore
             os.kill(pid, signal.SIGINT)
             os.waitpid(pid, 0)
     """
-    with terminal(code) as shown:
+    with terminal(code, promptly=True) as shown:
         shown.wait_for("running")
         os.write(shown.end, b"\x1a")
         while "nightly" in str(shown.lines):
@@ -263,7 +266,7 @@ def test_a_job_gives_the_rows_back_in_the_background_and_draws_again_in_the_fore
 
 
 def test_the_display_follows_a_resize():
-    with terminal('print("before"); single("nightly", hold).run()') as shown:
+    with terminal('print("before"); single("nightly", hold).run()', promptly=True) as shown:
         shown.wait_for("running")
         shown.screen.resize(30, 100)
         termios.tcsetwinsize(shown.end, (30, 100))
@@ -279,13 +282,13 @@ def test_a_name_cannot_steer_the_terminal():
         hold.__name__ = "\\x1bc[b]:smile:"
         dag(lambda: node(hold)(), id="nightly").run()
     """
-    with terminal(code) as shown:
+    with terminal(code, promptly=True) as shown:
         shown.wait_for(r"\x1bc[b]:smile:")
         shown.release()
         shown.finish()
 
 
-SLOW = 'single("nightly", lambda: time.sleep(2), progress={}).run()'
+SLOW = PROMPTLY + 'single("nightly", lambda: time.sleep(1.1), progress={}).run()'
 
 
 @pytest.mark.parametrize(

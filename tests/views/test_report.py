@@ -169,7 +169,8 @@ def test_a_large_graph_opens_at_its_failure(page):
     assert 0 < page.locator(".is-failed .fk-box:visible").bounding_box()["x"] < 1100
 
 
-def test_the_report_needs_no_other_file_and_is_light_or_dark(page, tmp_path):
+def test_the_report_needs_no_other_file_and_is_light_or_dark(own_page, tmp_path):
+    page = own_page
     (report := tmp_path / "report.html").write_text(gives("a").run().to_html(), "utf-8")
     requests = []
     page.on("request", lambda request: requests.append(request.url))
@@ -191,7 +192,8 @@ def test_clicking_a_box_opens_its_attempts_and_value(page, tmp_path):
     page.get_by_text("12345").wait_for()
 
 
-def test_on_a_phone_the_graph_runs_downward_at_full_size_and_no_name_is_cut(page):
+def test_on_a_phone_the_graph_runs_downward_at_full_size_and_no_name_is_cut(own_page):
+    page = own_page
     names = [f"publish_the_monthly_{word}" for word in ("a", "b", "c", "d", "e", "f", "invoices")]
     chain = {name: names[n - 1 : n] for n, name in enumerate(names)}
     page.set_viewport_size({"width": 390, "height": 800})
