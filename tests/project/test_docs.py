@@ -9,10 +9,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def run_page(page, folder, status=0):
-    """The page's own process is a fork. Its shell blocks start interpreters as a reader's do."""
     variables = {"PYTHONPATH": ROOT, "PYTHONWARNINGS": "default::ResourceWarning"}
     command = "-m", "tests.support.manual", page
-    done = forked_python(*command, cwd=folder, status=status, tidy=True, **variables)
+    done = forked_python(*command, cwd=folder, status=status, tidy=True, forks=True, **variables)
     assert "ResourceWarning" not in done.stderr, done.stderr
     return done
 
@@ -30,9 +29,10 @@ def test_the_page_runs(page, tmp_path):
         ("<!-- raises KeyError -->\n```python\npass\n```\n", "did not raise KeyError"),
         ('```python title="a.py"\nexit(3)\n```\n```sh\npython a.py\n```\n', "status 3, not 0"),
         ("<!-- fails -->\n```sh\npython -V\n```\n", "status 0, not 1"),
+        ("```sh\nflowkit -h\nflowkit rnu\nflowkit -h\n```\n", "status 2, not 0"),
         ("<!-- server -->\n```sh\npython -V\n```\n", "without printing a URL"),
     ],
-    ids=["script", "setup", "raises", "shell", "fails", "server"],
+    ids=["script", "setup", "raises", "shell", "fails", "command", "server"],
 )
 def test_a_wrong_block_is_noticed(text, complaint, tmp_path):
     (tmp_path / "wrong.md").write_text(text)

@@ -42,9 +42,10 @@ class Forked:
     `-W ACTION` may come first. A file given as `stdout` or `stderr` takes the place of that pipe.
     If it is `tidy`, it complains on standard error of whatever it leaves unclosed.
     `tidy="descriptors"` looks only for files and connections, which is much quicker.
+    If it `forks`, it may use our server in its turn, while we start nothing.
     """
 
-    def __init__(self, *arguments, cwd, env, stdout=None, stderr=None, tidy=False):
+    def __init__(self, *arguments, cwd, env, stdout=None, stderr=None, tidy=False, forks=False):
         self.args, self.returncode = [str(argument) for argument in arguments], None
         pipes = [os.pipe()[::-1], os.pipe(), os.pipe(), os.pipe()]
         ours, theirs = map(list, zip(*pipes, strict=True))
@@ -55,7 +56,7 @@ class Forked:
         sent = [file.fileno() if file else end for file, end in files]
         with _starting:
             request = json.dumps([self.args, str(cwd), env, tidy]).encode()
-            socket.send_fds(_server(), [b"."], sent)
+            socket.send_fds(_server(), [b"."], sent + [_server().fileno()] * forks)
             _server().sendall(request + b"\n")
             for end in theirs:
                 os.close(end)
@@ -108,9 +109,10 @@ class Forked:
         self.send_signal(signal.SIGKILL)
 
 
-def forked_python(*arguments, cwd, status=0, tidy=False, **variables):
+def forked_python(*arguments, cwd, status=0, tidy=False, forks=False, **variables):
     """Like `programs.python`."""
-    with Forked(*arguments, cwd=cwd, env=user_environment(**variables), tidy=tidy) as process:
+    environment = user_environment(**variables)
+    with Forked(*arguments, cwd=cwd, env=environment, tidy=tidy, forks=forks) as process:
         stdout, stderr = process.communicate(170)
     code = process.returncode
     assert status in (None, code), f"exit status {code}\n{stdout}\n{stderr}"
@@ -119,6 +121,8 @@ def forked_python(*arguments, cwd, status=0, tidy=False, **variables):
 
 @cache
 def _server():
+    if lent := os.environ.pop("FORK_SERVER", None):
+        return _server_resources.enter_context(socket.socket(fileno=int(lent)))
     ours, theirs = socket.socketpair()
     with theirs:
         # Its streams are pipes because a fork's will be, and Python remembers their kind.
@@ -153,17 +157,21 @@ def _serve(requests):
     signal.signal(signal.SIGCHLD, lambda *_: _report_ends(statuses))
     print("ready", flush=True)
     with requests, requests.makefile("rb") as lines:
-        while descriptors := socket.recv_fds(requests, 1, 4)[1]:
-            request, (*streams, status) = json.loads(lines.readline()), descriptors
+        while descriptors := socket.recv_fds(requests, 1, 5)[1]:
+            request = json.loads(lines.readline())
+            (*streams, status), lent = descriptors[:4], descriptors[4:]
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
             if pid := os.fork():
                 os.write(status, b"%8d" % pid)
                 statuses[pid] = status
+                streams += lent
             else:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 for number, stream in enumerate(streams):
                     os.dup2(stream, number)
                 streams += status, *statuses.values()
+                if lent:
+                    request[2]["FORK_SERVER"] = str(*lent)
             for stream in streams:
                 os.close(stream)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])

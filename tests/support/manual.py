@@ -4,7 +4,8 @@
 
 Python blocks and `<!-- setup ... -->` comments share one `__main__`. A block with a title is
 written to that file. A shell block runs if it starts with `flowkit` or `python` and installs
-nothing; in it, `RUN` stands for the latest run. A comment just before a block can say:
+nothing; in it, `RUN` stands for the latest run before the block. One that is only `flowkit`
+commands of plain words needs no shell, so each is a fork. A comment just before a block can say:
 
     <!-- fails -->, <!-- fails 2 -->   the shell block exits with 1, or with that status
     <!-- raises RunFailed -->          the Python block raises that error
@@ -14,7 +15,6 @@ nothing; in it, `RUN` stands for the latest run. A comment just before a block c
 
 import os
 import re
-import shlex
 import shutil
 import signal
 import subprocess
@@ -26,6 +26,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+from flowkit import Store
+from tests.support import forking
 from tests.support.programs import reserved_port
 
 BLOCK = re.compile(
@@ -35,7 +37,7 @@ BLOCK = re.compile(
     re.MULTILINE | re.DOTALL,
 )
 OURS = re.compile(r"(#.*\n)*(export )?(\w+=\S+\s+)*(flowkit|python3?) ")
-READS_ONLY = re.compile(r"flowkit (runs|show|graph|report|replay .*--dry-run)")
+PLAIN_COMMAND = re.compile(r"((?:\w+=\w+ )*)flowkit ([\w .,:=-]+)")
 DEFAULT_PORT = "8765"
 """Replaced by a free one, since the reader's own server or another test run may have it."""
 INSTALLS = re.compile(r"\bpip install\b|-m venv\b")
@@ -116,22 +118,26 @@ def is_runnable(block):
 
 def run_shell(block):
     expected = int(block.marker[5:] or 1) if block.marker.startswith("fails") else 0
-    code, known = "", None
-    for line in block.code.splitlines(keepends=True):
-        if re.search(r"\bRUN\b", line) and known != (lookup := latest_run(line)):
-            code += f"RUN=$({lookup})\n"
-            known = lookup
-        code += re.sub(r"\bRUN\b", '"$RUN"', line)
-        if not READS_ONLY.match(line):
-            known = None
-    status = subprocess.run([shutil.which("sh"), "-ec", code]).returncode
+    code = re.sub(r"\bRUN\b", lambda _: latest_run(block.code), block.code)
+    commands = [PLAIN_COMMAND.fullmatch(line) for line in code.splitlines()]
+    if all(commands):
+        status = next(filter(None, map(run_forked, commands)), 0)
+    else:
+        status = subprocess.run([shutil.which("sh"), "-ec", code]).returncode
     assert status == expected, f"exit status {status}, not {expected}, from:\n{block.code}"
 
 
-def latest_run(line):
-    store = re.search(r"--store[ =]\S+", line)
-    first_id = "import json, sys; print(json.load(sys.stdin)[0]['id'])"
-    return f"flowkit runs --json {store[0] if store else ''} | python -c {shlex.quote(first_id)}"
+def run_forked(command):
+    variables, words = map(str.split, command.groups())
+    environment = os.environ | dict(variable.split("=") for variable in variables)
+    options = {"cwd": os.getcwd(), "env": environment, "stdout": sys.stdout, "stderr": sys.stderr}
+    with forking.Forked(shutil.which("flowkit"), *words, tidy="descriptors", **options) as process:
+        return process.wait()
+
+
+def latest_run(code):
+    store = re.search(r"--store[ =](\S+)", code)
+    return Store(store and store[1], create=False).runs(limit=1)[0].id
 
 
 @contextmanager
@@ -159,5 +165,8 @@ def serving(command):
 
 if __name__ == "__main__":
     runner = sys.modules["__main__"]  # Kept alive while the page takes its name.
-    with reserved_port() as port:
-        run_page(Path(sys.argv[1]), str(port))
+    try:
+        with reserved_port() as port:
+            run_page(Path(sys.argv[1]), str(port))
+    finally:
+        forking.stop_server()

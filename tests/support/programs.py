@@ -68,10 +68,3 @@ def run(*command, cwd, status=0, timeout=170, **variables):
 
 def python(*arguments, **options):
     return run(sys.executable, *arguments, **options)
-
-
-def tidy_python(*arguments, **options):
-    """Also checks that neither it nor its subprocesses leave anything unclosed."""
-    done = python(*arguments, PYTHONWARNINGS="default::ResourceWarning", **options)
-    assert "ResourceWarning" not in done.stderr, done.stderr
-    return done
