@@ -198,11 +198,15 @@ def test_any_text_is_read_or_refused(seed):
             assert annotation is not str or value == text
 
 
+# The default alphabet, which by way of its codec would take Hypothesis over a second to work out.
+TEXT = st.text(st.characters(exclude_categories=["Cs"]))
+
+
 @settings(derandomize=True, deadline=None, database=None)
 @given(
     st.recursive(
-        st.none() | st.booleans() | st.integers() | st.text() | st.floats(-1e300, 1e300),
-        lambda values: st.lists(values) | st.dictionaries(st.text(), values),
+        st.none() | st.booleans() | st.integers() | TEXT | st.floats(-1e300, 1e300),
+        lambda values: st.lists(values) | st.dictionaries(TEXT, values),
         max_leaves=5,
     )
 )

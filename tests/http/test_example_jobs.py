@@ -4,8 +4,6 @@ import os
 import runpy
 import signal
 import sqlite3
-import subprocess
-import sys
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -14,7 +12,7 @@ import pytest
 
 from flowkit import Store
 from flowkit.testing import virtual_time
-from tests.support.forking import Forked
+from tests.support.forking import Forked, forked_python
 from tests.support.wire import reply
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -73,7 +71,8 @@ class Shop:
             self.victim.kill()
             return None
         self.served[page] += 1
-        rows = [row for row in ROWS if row["updated_at"] >= seen.query.get("updated_since", "")]
+        since = seen.query.get("updated_since", "")
+        rows = [row for row in ROWS if row["updated_at"] >= since]
         following = page + 1 if page * 5 < len(rows) else None
         return reply({"orders": rows[page * 5 - 5 : page * 5], "next_cursor": following})
 
@@ -149,7 +148,7 @@ def test_the_export_is_always_deleted(wire, tmp_path, monkeypatch, state, file_s
     assert not any(seen.headers["Authorization"] for seen in files.seen)
 
 
-def test_the_quick_start_retries_and_loads_the_paid_orders():
-    output = subprocess.check_output([sys.executable, EXAMPLES / "quickstart.py"], text=True)
+def test_the_quick_start_retries_and_loads_the_paid_orders(tmp_path):
+    output = forked_python(EXAMPLES / "quickstart.py", cwd=tmp_path).stdout
     assert output.count("Trying again") == 2
     assert output.endswith("(1, 'Green Tea', 4.5)\n  (3, 'Oat Biscuits', 2.75)\n")

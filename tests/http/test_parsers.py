@@ -22,10 +22,12 @@ from flowkit.model.values import ABSENT
 NOW = datetime(2019, 6, 3, 11, tzinfo=UTC).timestamp()
 BASE = Base("base_url", "http://127.0.0.1:81/v1")
 fuzz = settings(derandomize=True, max_examples=300, deadline=None, database=None)
+# The default alphabet, which by way of its codec would take Hypothesis over a second to work out.
+ANY = st.characters(exclude_categories=["Cs"])
 
 
 def made_of(*pieces):
-    return st.lists(st.sampled_from(pieces) | st.text(max_size=2), max_size=12).map("".join)
+    return st.lists(st.sampled_from(pieces) | st.text(ANY, max_size=2), max_size=12).map("".join)
 
 
 @pytest.fixture
@@ -65,7 +67,11 @@ def test_any_retry_after_is_a_finite_wait_or_ignored(header):
 
 
 @fuzz
-@given(st.from_regex(r"-?[0-9]{1,25}(\.[0-9]{0,25})?([eE][+-]?[0-9]{1,3})?", fullmatch=True))
+@given(
+    st.from_regex(
+        r"-?[0-9]{1,25}(\.[0-9]{0,25})?([eE][+-]?[0-9]{1,3})?", fullmatch=True, alphabet=ANY
+    )
+)
 def test_any_number_is_read_as_the_json_module_reads_it(number):
     def read(parse):
         with suppress(ValueError, ResponseError):

@@ -18,6 +18,7 @@ from pydantic import BaseModel
 from flowkit import Limit, Retry, dag, node
 from flowkit.http import Api, ApiKey, Basic, Bearer, Cursor, NextLink, Offset, download
 from tests.support.calls import QUICK, error_of, failed, free_port
+from tests.support.programs import tool
 
 
 @contextmanager
@@ -123,7 +124,7 @@ def write_airports(rows, path):
 def datasette(airports, tmp_path_factory):
     write_airports(airports, path := tmp_path_factory.mktemp("datasette") / "vega.db")
     port = free_port()
-    with serving(port, sys.executable, "-m", "datasette", path, "-p", port) as url:
+    with serving(port, sys.executable, *tool("datasette"), path, "-p", port) as url:
         yield Api(url, params={"_shape": "objects"}, items_at="rows", model=Airport)
 
 

@@ -91,7 +91,7 @@ class Wire(socketserver.ThreadingTCPServer):
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_address[1]}"
         self._tls = tls
         self._changed = threading.Condition()
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(0.1,), daemon=True).start()
 
     @property
     def targets(self):
@@ -124,6 +124,8 @@ class Wire(socketserver.ThreadingTCPServer):
                 connection.sendall(data)
 
     def __exit__(self, *error):
+        with suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)  # On Linux, this cuts the loop's wait short.
         self.shutdown()
         for connection in self.connections:
             with suppress(OSError):
