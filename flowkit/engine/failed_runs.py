@@ -9,7 +9,7 @@ import gc
 import sys
 import threading
 from collections.abc import Callable
-from functools import cache, partial
+from functools import lru_cache, partial
 from types import ModuleType
 from typing import Any
 from weakref import WeakSet, ref
@@ -23,6 +23,8 @@ from flowkit.model.arrays import array_kind
 LARGE_BYTES = 8 << 20
 KEEP_LARGE_SECONDS = 600
 _MOST_DAGS = 64
+_LASTING = (type, ModuleType)
+_array_kind: Callable[[Any], object] = lru_cache(maxsize=1024)(array_kind)
 
 
 class _Failure:
@@ -80,21 +82,22 @@ def let_go(weak: ref[_Failure]) -> None:
 
 def _holds_more_than(root: object, most: int) -> bool:
     """Counts all that it keeps alive, apart from classes and modules, which live anyway."""
-    seen, pending, kind_of = {id(root)}, [root], cache(array_kind)
-    while pending and most >= 0:
-        most -= _size(value := pending.pop(), kind_of)
-        for part in gc.get_referents(value):
-            if id(part) in seen or issubclass(type(part), type | ModuleType):
-                continue
-            seen.add(id(part))
-            if not (type(part) is dict and "__spec__" in part):  # A function's globals.
-                pending.append(part)
+    seen, level = {id(root)}, [root]
+    while level and (most := most - sum(map(_size, level))) >= 0:
+        parts = {id(part): part for part in gc.get_referents(*level) if id(part) not in seen}
+        seen.update(parts)
+        level = [
+            part
+            for part in parts.values()
+            if not issubclass(kind := type(part), _LASTING)
+            and not (kind is dict and "__spec__" in part)  # A function's globals.
+        ]
     return most < 0
 
 
-def _size(value: Any, kind_of: Callable[[type], object]) -> int:
+def _size(value: Any) -> int:
     try:
-        if not kind_of(type(value)):
+        if not _array_kind(type(value)):
             return sys.getsizeof(value)
         if estimate := getattr(type(value), "estimated_size", None):
             return int(estimate(value))

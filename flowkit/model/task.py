@@ -6,14 +6,16 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import FunctionType, MethodType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from flowkit.model.errors import DefinitionError, NoRetry
 from flowkit.model.options import Callback, ExecutorOption
 from flowkit.model.parameters import Parameters
 from flowkit.model.policies import ONCE, Cache, Limit, Poll, Retry
-from flowkit.model.stages import StageKind
 from flowkit.model.status import ALL_SUCCESS
+
+if TYPE_CHECKING:  # A worker process has no use for the journal, which is slow to import.
+    from flowkit.model.stages import StageKind
 
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _NONE: frozenset[str] = frozenset()
