@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-from collections import Counter
 from dataclasses import dataclass, field
 
 from flowkit import (
@@ -58,6 +57,8 @@ class Step:
     scripts: dict[str, list[Act]] = field(default_factory=dict)
     """For the node itself, or for each item."""
     child: "Scenario | None" = None
+    child_story: object = None
+    """What the sequential model has predicted for it, once that was needed."""
     nested: bool = False
     """Whether each call is made by a small child DAG, which the step retries and maps."""
     unwinds_in: float = 0
@@ -166,23 +167,23 @@ def dag_of(scenario, options_for=lambda step: {}):
 
 def _actor(step):
     """A function that does the next thing in the script of this node or item."""
-    calls = Counter()
+    # Not the step itself, all of which each run that fails would fingerprint.
+    scripts, choice = {name: iter(acts) for name, acts in step.scripts.items()}, step.choice
 
     def act(x=step.id):
-        scripted = step.scripts[x][calls[x]]
-        calls[x] += 1
+        scripted = next(scripts[x])
         if scripted.outcome in ERRORS:
             raise ERRORS[scripted.outcome](scripted.wait)
-        return step.choice if scripted.outcome == "ok" else "unready"
+        return choice if scripted.outcome == "ok" else "unready"
 
     return act
 
 
 def _node_of(step, *, sync=True, **options):
-    act = _actor(step)
+    act, seconds = _actor(step), 3600 if "timeout" in options else 0
 
     async def act_later(x=step.id):
-        await asyncio.sleep(3600 if "timeout" in options else 0)
+        await asyncio.sleep(seconds)
         return act(x)
 
     if step.poll_every:

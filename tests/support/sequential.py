@@ -52,7 +52,7 @@ def predict(scenario):
 def ending_of(step, name, calls):
     """The status and the duration of the child run that comes after so many others."""
     if step.child:
-        story = predict(step.child)
+        step.child_story = story = step.child_story or predict(step.child)
         return story.status, story.seconds
     act = step.scripts[name][calls]
     return "completed" if act.outcome in ("ok", "skip") else "failed", act.seconds
@@ -71,6 +71,7 @@ class Model:
         self.stop = scenario.stop
         self.halted = self.cut = False
         self.cut_at = None
+        self.ranks = {step.id: self.rank(step) for step in scenario.steps}
 
     def story(self):
         self.settle()
@@ -103,7 +104,7 @@ class Model:
 
     def start_what_may(self):
         ready = self.all_work("ready")
-        ready.sort(key=lambda work: self.rank(work.step))
+        ready.sort(key=lambda work: self.ranks[work.step.id])
         for work in ready:
             busy = [other for other in self.all_work("calling") if not other.step.is_child]
             if work.step.is_child:
@@ -190,9 +191,10 @@ class Model:
     def settle(self):
         """Ends the nodes whose work has ended, then decides on those that they free."""
         while True:
-            open_ = [step for step in self.steps.values() if step.id not in self.status]
+            over = {*self.status}
+            open_ = [step for step in self.steps.values() if step.id not in over]
             done = [s for s in open_ if s.id in self.work and all(w.ended for w in self.work[s.id])]
-            freed = [s for s in open_ if s.id not in self.work and {*s.upstream} <= {*self.status}]
+            freed = [s for s in open_ if s.id not in self.work and over.issuperset(s.upstream)]
             if done:
                 self.conclude(done[0])
             elif not freed:
