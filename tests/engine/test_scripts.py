@@ -1,8 +1,6 @@
 """Ctrl-C and interpreter exit, in real processes."""
 
 import signal
-import subprocess
-import sys
 import time
 from contextlib import contextmanager
 
@@ -159,7 +157,7 @@ def test_an_abandoned_thread_does_not_hold_up_exit(tmp_path, function):
     assert done.stderr == ""
 
 
-def test_a_run_that_a_script_does_not_wait_for_is_cancelled_with_its_teardowns():
+def test_a_run_that_a_script_does_not_wait_for_is_cancelled_with_its_teardowns(tmp_path):
     program = """
 import asyncio, threading
 from flowkit import dag, node
@@ -174,6 +172,6 @@ async def work():
 dag(lambda: work >> node(lambda: print("closed"))().as_teardown(), id="job").start()
 started.wait()
 """
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    done = forked_python("-c", program, cwd=tmp_path)
     assert done.stdout == "closed\n"
     assert "of job is cancelled, since the program is ending" in done.stderr

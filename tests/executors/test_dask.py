@@ -1,6 +1,7 @@
 import asyncio
 import os
 import signal
+import time
 from collections import Counter
 
 import distributed
@@ -8,6 +9,7 @@ import pytest
 
 from flowkit import DefinitionError, ReplayError, Retry, context, dag, node
 from flowkit.dask import Dask
+from tests.support.forking import forked_python
 from tests.support.programs import python
 from tests.support.runs import PATIENCE, ended, until
 from tests.support.workers import dask_client, note, notes
@@ -82,9 +84,9 @@ def test_a_cancel_while_it_connects_leaves_no_connection_open(dask, monkeypatch)
 
 
 def test_other_work_gets_a_turn_while_a_mapped_node_fills_the_cluster(client, dask, tmp_path):
-    step = node(lambda x: note(tmp_path / "log"), executor=dask)
-    run = dag(lambda: step.expand(x=range(100_000)), id="job").start()
-    until(lambda: len(notes(tmp_path / "log")) > 50)
+    step = node(lambda x: note(tmp_path / "log") or time.sleep(0.05), executor=dask)
+    run = dag(lambda: step.expand(x=range(4000)), id="job").start()
+    until(lambda: len(notes(tmp_path / "log")) > 8)
     assert client.submit(abs, -1, pure=False).result(PATIENCE) == 1
     assert run.status == "running"
     run.cancel()
@@ -251,7 +253,9 @@ with socket.socket() as deaf:
     run = dag(lambda: node(dict)(), id="job", executor=executor).start().wait()
 print(run.nodes["dict"].error)
 """
-    done = python("-c", source, cwd=tmp_path, DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT="0.2s")
+    done = forked_python(
+        "-c", source, cwd=tmp_path, DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT="0.2s"
+    )
     assert done.stdout.startswith("WorkerError: The Dask scheduler at tcp://127.0.0.1:")
 
 

@@ -23,48 +23,20 @@ from flowkit import (
     logical_time,
     node,
 )
+from tests.support.importable import (
+    Job,
+    Unreadable,
+    double,
+    go_left,
+    left,
+    raise_unreadable,
+    raise_with_a_lock,
+    triple,
+)
 from tests.support.runs import ended, pass_time, until
-from tests.support.workers import note, notes
+from tests.support.workers import Table, note, notes
 
 TWICE = Retry(2, delay=0)
-LOCK = threading.Lock()
-
-
-@node
-def double(x):
-    with LOCK:
-        return x * 2
-
-
-@node
-def left():
-    return "left"
-
-
-@branch
-def go_left():
-    return left
-
-
-@node
-@functools.cache
-def triple(x):
-    with LOCK:
-        return x * 3
-
-
-class Job:
-    factor = 3
-
-    @node
-    @staticmethod
-    def halve(x):
-        with LOCK:
-            return x / 2
-
-    @node
-    def scale(self, x):
-        return x * self.factor
 
 
 def alone(function, executor, *args, **options):
@@ -226,23 +198,6 @@ def test_an_unpicklable_closure_is_reported(remote):
     assert "function, or something that it uses, cannot be pickled" in message
 
 
-class Unreadable:
-    def __reduce__(self):
-        return int, ("not a number",)
-
-
-class UnreadableError(Unreadable, Exception):
-    pass
-
-
-def raise_unreadable():
-    raise UnreadableError("disk full")
-
-
-def raise_with_a_lock():
-    raise ValueError("locked", threading.Lock())
-
-
 @pytest.mark.parametrize(
     ("function", "args", "message"),
     [
@@ -377,19 +332,6 @@ def test_where_nothing_can_be_killed_a_retry_waits_for_the_attempt_that_timed_ou
     assert "may still be running" in run.nodes["slow"].attempts[0].error.message
 
 
-class Table:
-    """Large, and notes each time that it is pickled or unpickled."""
-
-    def __init__(self, log, rows=None):
-        self.log, self.rows = log, rows or bytes(1_000_000)
-        if rows:
-            note(log)
-
-    def __reduce__(self):
-        note(self.log, "pickled")
-        return Table, (self.log, self.rows)
-
-
 @pytest.mark.parametrize("form", ["partial", "expand_kwargs"])
 def test_a_large_argument_that_items_share_is_pickled_once_and_sent_once_to_a_worker(
     connected, form, tmp_path
@@ -444,7 +386,7 @@ def test_what_an_item_does_to_a_large_argument_reaches_no_other(executor):
         array += 1
         return seen
 
-    @dag(executor=executor)
+    @dag(executor=executor, concurrency=2)
     def job():
         rows = [{"id": n, "tags": []} for n in range(3_000)]
         return spoil.partial(rows=rows, array=numpy.zeros(10_000)).expand(x=range(24))

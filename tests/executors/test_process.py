@@ -13,32 +13,32 @@ import pytest
 
 from flowkit import Limit, Retry, context, dag, node
 from flowkit.executors.process import Processes
-from tests.support.forking import forked_python
+from tests.support.forking import Forked, forked_python
 from tests.support.kernel import jupyter_kernel
-from tests.support.programs import python, user_environment
+from tests.support.programs import user_environment
 from tests.support.runs import PATIENCE, ended, pass_time, until
-from tests.support.workers import is_gone, note, notes
+from tests.support.workers import is_gone, note, note_and_sleep, notes
 
 SLEEP = ["sleep", "120"]
 pid = node(os.getpid, executor="process")
 
 
-def sleep_then_write(pids, target):
-    child = subprocess.Popen(SLEEP)
-    detached = subprocess.Popen(SLEEP, start_new_session=True)
-    orphan = subprocess.check_output("sleep 120 >/dev/null & echo $!", shell=True)
-    note(pids, f"{os.getpid()}\n{child.pid}\n{detached.pid}\n{int(orphan)}")
-    child.wait()
-    target.touch()
-
-
 @pytest.mark.parametrize("how", ["timeout", "cancel"])
 def test_a_stopped_node_is_killed_with_its_subprocesses_and_no_neighbour_is(tmp_path, clock, how):
     pids, target, release = tmp_path / "pids", tmp_path / "target", tmp_path / "release"
-    doomed = node(sleep_then_write, executor="process", timeout=600)
+
+    @node(executor="process", timeout=600)
+    def sleep_then_write():
+        child = subprocess.Popen(SLEEP)
+        detached = subprocess.Popen(SLEEP, start_new_session=True)
+        orphan = subprocess.check_output("sleep 120 >/dev/null & echo $!", shell=True)
+        note(pids, f"{os.getpid()}\n{child.pid}\n{detached.pid}\n{int(orphan)}")
+        child.wait()
+        target.touch()
+
     patient = node(lambda: until(release.exists), id="patient", executor="process")
     neighbour = dag(lambda: patient(), id="neighbour").start()
-    run = dag(lambda: doomed(pids, target), id="job").start()
+    run = dag(lambda: sleep_then_write(), id="job").start()
 
     until(lambda: len(notes(pids)) == 4)
     if how == "cancel":
@@ -250,11 +250,6 @@ def test_a_node_may_use_multiprocessing_with_the_functions_of_its_script(tmp_pat
     assert (done.stdout, done.stderr) == ("top level\nTrue\n", "")
 
 
-def note_and_sleep(pids):
-    note(pids)
-    time.sleep(120)
-
-
 def test_a_nodes_multiprocessing_children_die_at_its_timeout(tmp_path, clock):
     pids = tmp_path / "pids"
 
@@ -299,7 +294,8 @@ UNGUARDED = """
     @node(executor="process")
     def square(x):
         print("in the worker")
-        return x * x, sorted({"networkx", "pydantic", "asyncio"} & set(sys.modules))
+        slow = {"networkx", "pydantic", "asyncio", "flowkit.model.journal"}
+        return x * x, sorted(slow & set(sys.modules))
 
     print(square.run(3).output)
 """
@@ -308,7 +304,7 @@ UNGUARDED = """
 @pytest.mark.parametrize("command", [["job.py"], ["-m", "job"], ["-c", "import job"]])
 def test_an_unguarded_script_runs_once_and_its_worker_imports_little(tmp_path, command):
     (tmp_path / "job.py").write_text(dedent(UNGUARDED))
-    done = python("-W", "error", *command, cwd=tmp_path)
+    done = forked_python("-W", "error", *command, cwd=tmp_path, tidy=True)
     assert (done.stdout, done.stderr) == ("top level\nin the worker\n(9, [])\n", "")
 
 
@@ -352,8 +348,11 @@ def test_a_file_loaded_by_its_path_works(tmp_path):
 def script(folder, ending):
     """A program whose node starts a subprocess, and then holds the GIL for good."""
     source = f"""
-        import os, pathlib, re, subprocess, time
+        import os, re, signal, subprocess, sys
         from flowkit import dag, node
+
+        os.setsid()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
         @node(executor="process")
         def stuck(x):
@@ -365,16 +364,7 @@ def script(folder, ending):
         job = dag(lambda: stuck.expand(x=[1]), id="job")
         {ending}
     """
-    with subprocess.Popen(
-        [sys.executable, "-c", dedent(source)],
-        cwd=folder,
-        env=user_environment(),
-        stdin=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as program:
+    with Forked("-c", dedent(source), cwd=folder, env=user_environment(), tidy=True) as program:
         try:
             yield program
         finally:
@@ -390,9 +380,9 @@ def test_workers_do_not_outlive_a_killed_parent(tmp_path):
 
 
 def test_a_busy_worker_does_not_hold_up_exit(tmp_path):
-    with script(tmp_path, "job.start(); input()") as program:
+    with script(tmp_path, "job.start(); sys.stdin.read()") as program:
         pids = until(lambda: notes(tmp_path / "pids"))
-        [warning] = program.communicate("\n", timeout=PATIENCE)[1].splitlines()
+        [warning] = program.communicate(timeout=PATIENCE)[1].splitlines()
         assert "is cancelled, since the program is ending" in warning
         assert program.returncode == 0
         until(lambda: all(map(is_gone, pids)))
@@ -404,7 +394,7 @@ def test_ctrl_c_prints_nothing_from_the_workers(tmp_path, when):
         children = psutil.Process(program.pid).children()
         return [child.pid for child in children if "popen_loky" in " ".join(child.cmdline())]
 
-    ending = "import sys; sys.excepthook = lambda kind, *_: print(kind, file=sys.stderr); job.run()"
+    ending = "sys.excepthook = lambda kind, *_: print(kind, file=sys.stderr); job.run()"
     with script(tmp_path, ending) as program:
         pids = until(workers if when == "starting" else lambda: notes(tmp_path / "pids"))
         os.killpg(program.pid, signal.SIGINT)

@@ -3,7 +3,8 @@
 import threading
 import time
 
-from flowkit import RunFailed, context, node
+import flowkit  # Not its `node`: a worker that comes for `until` need not import the engine.
+from flowkit import RunFailed, context
 
 PATIENCE = 60
 """How long a test waits for what should happen at once. Only a failing test waits so long."""
@@ -11,14 +12,14 @@ PATIENCE = 60
 
 def gives(id, value=None, **options):
     """A node that ignores its inputs. Its value is its id, unless another is given."""
-    return node(lambda: id if value is None else value, id=id, **options)
+    return flowkit.node(lambda: id if value is None else value, id=id, **options)
 
 
 def fails(id, error=None, **options):
     def fail():
         raise ValueError(f"{id} broke") if error is None else error
 
-    return node(fail, id=id, **options)
+    return flowkit.node(fail, id=id, **options)
 
 
 def flaky(id, failures, **options):
@@ -29,12 +30,12 @@ def flaky(id, failures, **options):
             raise ConnectionError(f"attempt {number}")
         return number
 
-    return node(attempt, id=id, **options)
+    return flowkit.node(attempt, id=id, **options)
 
 
 def gathers(id, **options):
     """A node whose value is the tuple of all that it is fed."""
-    return node(lambda *inputs: inputs, id=id, **options)
+    return flowkit.node(lambda *inputs: inputs, id=id, **options)
 
 
 class Blocker:

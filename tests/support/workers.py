@@ -1,6 +1,7 @@
 """Signals between processes, by way of files, and a cluster on loopback."""
 
 import os
+import time
 from contextlib import contextmanager
 from multiprocessing import forkserver
 
@@ -27,6 +28,24 @@ def note(path, text=None):
 
 def notes(path):
     return path.read_text().splitlines() if path.exists() else []
+
+
+def note_and_sleep(path):
+    note(path)
+    time.sleep(120)
+
+
+class Table:
+    """Large, and notes each time that it is pickled or unpickled."""
+
+    def __init__(self, log, rows=None):
+        self.log, self.rows = log, rows or bytes(1_000_000)
+        if rows:
+            note(log)
+
+    def __reduce__(self):
+        note(self.log, "pickled")
+        return Table, (self.log, self.rows)
 
 
 def is_gone(pid):
