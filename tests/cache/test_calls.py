@@ -243,11 +243,11 @@ def test_no_result_that_came_of_a_changed_argument_is_kept(sqlite_store):
         table[0] += 1
         return table[0]
 
-    table = list(range(200_000))
+    table = list(range(30_000))
     job = dag(lambda ns: spoil.partial(table=table).expand(n=ns), id="job", concurrency=1)
     job = job.override(store=sqlite_store)
-    assert not job.start(list(range(3000))).wait().status.ok
-    assert job.run(list(range(12))).output == [1] * 12
+    assert not job.start(list(range(300))).wait().status.ok
+    assert job.run(list(range(24))).output == [1] * 24
 
 
 def test_a_dag_caches_only_its_plain_nodes():

@@ -84,20 +84,18 @@ def test_a_value_is_taken_as_it_is_returned(place):
     assert run.output == [[1], [1, 2]]
 
 
-def batches():
-    buffer = []
-    for n in range(2):
-        buffer.append(n)
-        yield buffer
-        buffer.clear()
-
-
-async def async_batches():
-    for batch in batches():
-        yield batch
-
-
 def test_a_generator_may_reuse_its_buffer():
+    def batches():
+        buffer = []
+        for n in range(2):
+            buffer.append(n)
+            yield buffer
+            buffer.clear()
+
+    async def async_batches():
+        for batch in batches():
+            yield batch
+
     same = node(lambda value: value, id="same")
 
     @dag
@@ -158,8 +156,9 @@ class Rates:
         return len(self.by_id)
 
 
-def large():
-    return dict.fromkeys(range(50_000), 1)
+LARGE = dict.fromkeys(map(str, range(40_000)), 1)
+"""Worth sharing among so many items. Keys of text are the quickest to fingerprint."""
+large = LARGE.copy
 
 
 @pytest.mark.parametrize("how", ["fixed", "in each item"])
@@ -179,15 +178,15 @@ def test_items_share_a_large_argument(how):
             return look_up.partial(rates=rates).expand(n=range(ITEMS))
         return look_up.expand_kwargs([{"n": n, "rates": Rates(rates.by_id)} for n in range(ITEMS)])
 
-    assert job.run().output == [50_000] * ITEMS
+    assert job.run().output == [len(LARGE)] * ITEMS
     assert len(copies) == 17
     assert id(rates.by_id) not in copies
 
 
 CHANGES = {
-    "value": lambda table: table["rates"].update({7: 2}),
-    "equal value": lambda table: table["rates"].update({7: True}),
-    "key": lambda table: table["rates"].pop(7),
+    "value": lambda table: table["rates"].update({"7": 2}),
+    "equal value": lambda table: table["rates"].update({"7": True}),
+    "key": lambda table: table["rates"].pop("7"),
     "moved": lambda table: table["lists"][1].insert(0, table["lists"][0].pop()),
     "array": lambda table: table["array"].fill(1),
     "frame": lambda table: table["frame"].insert(0, "b", 1),
@@ -222,8 +221,8 @@ def test_no_result_that_came_of_a_changed_argument_is_replayed(place):
     @node
     def use(n, table):
         if context().item == 30 and next(culprits, False):
-            table["rates"][0] = 0
-        return table["rates"][0]
+            table["rates"]["0"] = 0
+        return table["rates"]["0"]
 
     job = dag(lambda: use.partial(table=table()).expand(n=range(ITEMS)), id="job", store=place)
     first = ended(job.override(concurrency=1))
@@ -240,10 +239,10 @@ def test_nor_one_of_a_run_that_was_stopped_before_its_end(kind, stop, sqlite_sto
     @node
     def use(n, table):
         if n == ITEMS - 5 and next(culprits, False):
-            table[0] = 0
+            table["0"] = 0
         if n == ITEMS - 1 and next(blocks, False):
             blocker()
-        return table[0]
+        return table["0"]
 
     place = sqlite_store if kind == "items" else None  # With a store, elements share nothing.
 
@@ -269,7 +268,7 @@ def test_nor_one_of_a_run_that_was_stopped_before_its_end(kind, stop, sqlite_sto
 
 
 def test_a_stream_with_no_store_stops_once_what_its_calls_share_is_changed():
-    use = node(lambda n, table: n == 30 and table.pop(0), id="use")
+    use = node(lambda n, table: n == 30 and table.pop("0"), id="use")
 
     @dag
     def job():
@@ -280,7 +279,7 @@ def test_a_stream_with_no_store_stops_once_what_its_calls_share_is_changed():
 
 
 def test_with_a_store_no_element_can_spoil_a_later_ones_result(sqlite_store):
-    use = node(lambda n, table: table.pop(0), id="use")
+    use = node(lambda n, table: table.pop("0"), id="use")
     job = dag(lambda: stream(range(30)).map(use.partial(table=large())).collect(), id="job")
     assert job.override(store=sqlite_store).run().output == [1] * 30
 

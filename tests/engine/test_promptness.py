@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from flowkit import Retry, Store, dag, node
+from flowkit.engine.run import driver
 from flowkit.testing import virtual_time
 from tests.support.runs import PATIENCE, Blocker, ended, fails, pass_time, until
 
@@ -48,7 +49,11 @@ def test_a_timeout_is_on_time_while_a_durable_maps_items_are_listed(sqlite_store
 
 
 @pytest.mark.parametrize("status", ["cancelled", "timed-out"])
-def test_a_stopped_run_gives_control_back_while_its_store_is_locked(sqlite_store, status):
+def test_a_stopped_run_gives_control_back_while_its_store_is_locked(
+    sqlite_store, status, monkeypatch
+):
+    if status == "timed-out":  # One wait of the real length is enough.
+        monkeypatch.setattr(driver, "STALL_SECONDS", 0.1)
     with Blocker() as blocker, virtual_time() as clock:
         timeout = 600 if status == "timed-out" else None
         run = dag(lambda: node(blocker), id="d", store=sqlite_store, timeout=timeout).start()

@@ -27,6 +27,13 @@ from tests.support.runs import (
 SOON = 0.05
 
 
+@pytest.fixture
+def impatient(monkeypatch):
+    """For work that never ends. `test_scripts.py` waits for such work as long as users do."""
+    monkeypatch.setattr("flowkit.engine.run.handle.UNWIND_SECONDS", SOON)
+    monkeypatch.setattr("flowkit.authoring.running._INTERRUPT_SECONDS", SOON)
+
+
 def test_an_async_node_is_cancelled_at_its_timeout():
     unwound = threading.Event()
 
@@ -53,7 +60,7 @@ def test_a_thread_is_abandoned_at_its_timeout_and_can_see_that():
         assert "may still be running" in run.nodes["slow"].error.message
 
 
-def test_a_timeout_is_reported_while_an_async_node_blocks_its_loop():
+def test_a_timeout_is_reported_while_an_async_node_blocks_its_loop(impatient):
     with Blocker() as blocker:
 
         async def hog():
@@ -158,7 +165,7 @@ def test_an_attempt_still_alive_ten_seconds_after_the_next_is_due_fails_the_node
     assert (run.ended_at - run.started_at).total_seconds() >= 610
 
 
-def test_a_swallowed_cancellation_does_not_hold_up_the_run_or_change_its_outcome():
+def test_a_swallowed_cancellation_does_not_hold_up_the_run_or_change_its_outcome(impatient):
     give_up = threading.Event()
 
     @node(timeout=SOON)
@@ -329,7 +336,7 @@ async def test_teardowns_go_on_when_arun_is_cancelled_again_and_again():
     assert torn_down.is_set()
 
 
-def test_a_hung_listener_holds_up_neither_a_cancelled_arun_nor_the_end_of_its_loop():
+def test_a_hung_listener_holds_up_neither_a_cancelled_arun_nor_the_end_of_its_loop(impatient):
     async def main():
         hanging = asyncio.Event()
 

@@ -16,6 +16,7 @@ from tests.support.programs import ROOT, run
 
 PIPELINE = """
 from __future__ import annotations
+import gc; gc.disable()  # Another Python compiles all that it imports, which takes long enough.
 import abc, contextlib, dataclasses, enum, functools, logging, os, re, sys, typing
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -84,13 +85,14 @@ def etl():
 
 if __name__ == "__main__":
     getattr(etl, sys.argv[1])()
+    gc.freeze()
 """
 
 
 def interpreter(version):
     found = [
-        shutil.which(f"python{version}"),
         *Path.home().glob(f".pyenv/*/{version}.*/bin/python"),
+        shutil.which(f"python{version}"),
     ]
     for path in filter(None, found):
         if subprocess.run([path, "-c", ""], capture_output=True).returncode == 0:

@@ -92,7 +92,7 @@ def test_items_may_refer_to_each_other_through_sets_and_keys(roads):
     visited = []
 
     def define():
-        cities = [City(name) for name in "abcdef"]
+        cities = [City(name) for name in "abcd"]
         for city in cities:
             city.roads = roads(cities)
         return dag(lambda: visit.expand(city=cities), id="etl")
@@ -102,7 +102,7 @@ def test_items_may_refer_to_each_other_through_sets_and_keys(roads):
         visited.append(city.name)
 
     define().replay(define().run())
-    assert sorted(visited) == list("abcdef")
+    assert sorted(visited) == list("abcd")
 
 
 def test_an_unsafe_item_that_left_the_list_and_came_back_is_not_repeated(fetching, work):

@@ -1,5 +1,7 @@
 """A replay of a real program in which nothing was edited asks nothing, here or in a new process."""
 
+import runpy
+
 import pytest
 
 from tests.support.forking import forked_python
@@ -95,9 +97,12 @@ def test_every_example(example, tmp_path):
     assert "planned" in forked_python("-c", PLANNING, example, **options).stdout
 
 
-def test_a_job_of_pandas_and_scikit_learn(tmp_path):
+def test_a_job_of_pandas_and_scikit_learn(tmp_path, monkeypatch):
     (tmp_path / "training.py").write_text(TRAINING)
     (tmp_path / "rows.csv").write_text("x,y\n1,2\n2,4\n3,7\n")
-    python("training.py", cwd=tmp_path, DIVISOR=0)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DIVISOR", "0")
+    runpy.run_path(str(tmp_path / "training.py"), run_name="__main__")
     replay = "import training; training.training.override(store='store').replay()"
-    python("-c", replay, cwd=tmp_path, DIVISOR=1)
+    # The collector would only walk the libraries, as they load and as they go.
+    python("-c", f"import gc; gc.disable(); {replay}; gc.freeze()", cwd=tmp_path, DIVISOR=1)

@@ -74,7 +74,7 @@ VALUES = {
     "records": lambda n: [Sale(at, date(2027, 1, n if at == 40 else 1)) for at in range(50)],
     "long set": lambda n: {*range(10, 50), n},
     "lookup table": lambda n: {at: n * (at == 40) for at in range(50)},
-    "shared parts": lambda n: reduce(lambda half, _: [half, half], range(60), [n] * 1000),
+    "shared parts": lambda n: reduce(lambda half, _: [half, half], range(60), [n] * 1024),
 }
 
 
