@@ -6,9 +6,8 @@ boxes. Long edges with one source, or one target, share their dummy nodes.
 
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import accumulate, count, pairwise
 from random import Random
 from statistics import fmean, median
@@ -214,23 +213,22 @@ def _sort(column: list[int], side: Neighbours, place: dict[int, int]) -> None:
 
 def _sift(column: list[int], sides: Sequence[Neighbours], place: dict[int, int]) -> None:
     """Moves each slot in turn to the place nearby where its links cross the fewest."""
-    ends = {s: [sorted(place[other] for other in side[s]) for side in sides] for s in column}
+    ends = [{s: sorted(place[other] for other in side[s]) for s in column} for side in sides]
 
-    @cache
-    def gain(upper: int, lower: int) -> int:
-        """How many crossings go if these two change places."""
-        if upper > lower:
-            return -gain(lower, upper)
-        return sum(
-            len(above) - bisect_right(above, end) - bisect_left(above, end)
-            for above, below in zip(ends[upper], ends[lower], strict=True)
-            for end in below
-        )
+    def gains(slot: int, others: list[int], direction: int) -> Iterator[int]:
+        """How many crossings have gone as the slot passes each of these, down (1) or up (-1)."""
+        total = 0
+        for other in others:
+            for side in ends:
+                own = side[slot]
+                for end in side[other]:
+                    total += len(own) - bisect_right(own, end) - bisect_left(own, end)
+            yield direction * total
 
     for slot in list(column):
         here = column.index(slot)
-        down = accumulate(gain(slot, other) for other in column[here + 1 : here + 1 + _REACH])
-        up = accumulate(gain(other, slot) for other in column[max(0, here - _REACH) : here][::-1])
+        down = gains(slot, column[here + 1 : here + 1 + _REACH], 1)
+        up = gains(slot, column[max(0, here - _REACH) : here][::-1], -1)
         moves = [*zip(down, count(here + 1)), *zip(up, count(here - 1, -1))]
         # A move that gains nothing is made too, since it may let a neighbouring column gain.
         gained, there = max(moves, default=(0, here))
