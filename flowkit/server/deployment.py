@@ -68,7 +68,7 @@ class Deployment:
         self._handlers: dict[Subscription, PeriodicTask] = {}
         self._polling = PeriodicTask("Reading the queue", self._poll_queue, self._clock)
         self._waking = PeriodicTask("Looking for due runs", self._poll_due, self._clock)
-        self._recovery = Recovery(self.database, self.dispatchers)
+        self._recovery = Recovery(self.database, self.dispatchers, self._wake_handlers)
         self._recovering = PeriodicTask("Recovering runs", self._recovery.step, self._clock)
         self._stopping = False
         self.backfills = Backfills(self.queue_here, self.context)
@@ -124,14 +124,18 @@ class Deployment:
             self.dispatchers[dag_id].claiming.wake()
         return _DUE_POLL_SECONDS
 
-    def _ended(self, run: Run) -> None:
-        if run.live and run.live.was_let_go:
-            for task in self._schedules[run.live.header.dag_id]:
-                task.wake()
-            return
-        waiting = self._handlers.values() if run.status.dead else ()
-        for task in (*self._schedules[run.dag_id], *waiting):
+    def _wake_handlers(self) -> None:
+        for task in self._handlers.values():
             task.wake()
+
+    def _ended(self, run: Run) -> None:
+        assert run.live is not None
+        for task in self._schedules[run.live.header.dag_id]:
+            task.wake()
+        if run.live.was_let_go:
+            return
+        if run.status.dead:
+            self._wake_handlers()
         level = logging.WARNING if run.status.dead else logging.INFO
         error = run.first_error if run.status.dead else None
         why = f": {clip(one_line(str(error)), 300)}" if error else ""

@@ -5,7 +5,7 @@ as a quick crash would take, and those that have crashed twice never run togethe
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from flowkit.authoring import claiming
 from flowkit.model.errors import UnknownRun
@@ -20,9 +20,17 @@ _POLL_SECONDS, _TRIAL_POLL_SECONDS = 1.0, 0.05
 
 
 class Recovery:
-    def __init__(self, database: Database, dispatchers: Mapping[str, Dispatcher]) -> None:
+    """`on_letter` is called when a run is not replayed, and so may have become a dead letter."""
+
+    def __init__(
+        self,
+        database: Database,
+        dispatchers: Mapping[str, Dispatcher],
+        on_letter: Callable[[], None],
+    ) -> None:
         self._database = database
         self._dispatchers = dispatchers
+        self._on_letter = on_letter
         self._alone_until: float | None = time.monotonic() + TRIAL_SECONDS
         self._on_trial: str | None = None
         self._suspect: str | None = None
@@ -41,6 +49,7 @@ class Recovery:
             if self._recover(self._dispatchers[run.dag_id], run.id):
                 self._suspect = self._on_trial if run.recoveries else self._suspect
                 return _TRIAL_POLL_SECONDS
+            self._on_letter()
         if self._alone_until is not None:
             self._alone_until = self._on_trial = None
             for dispatcher in self._dispatchers.values():
