@@ -13,6 +13,7 @@ from sqlalchemy import (
     Connection,
     Row,
     and_,
+    bindparam,
     func,
     literal,
     select,
@@ -27,6 +28,15 @@ _UNENDED = runs.c.status.in_([status for status in RunStatus if not status.ended
 # On PostgreSQL a run may become visible after others with higher numbers.
 _MARGIN = 500
 _RECOVERY_SECONDS = 600
+_WITHHELD = select(runs.c.id).where(
+    runs.c.id == bindparam("id"),
+    (to_recover & (runs.c.ended_at > bindparam("since"))) | (runs.c.recovery == "replayed"),
+)
+_THIS = deliveries.c.run_id == bindparam("run"), deliveries.c.handler == bindparam("key")
+_DELIVERY, _UPDATE = select(deliveries).where(*_THIS), deliveries.update().where(*_THIS)
+_COUNT_TRY = _UPDATE.values(tries=deliveries.c.tries + 1)
+_NEWEST = select(func.max(runs.c.number))
+_FIRST_UNENDED = select(func.min(runs.c.number)).where(listed, _UNENDED)
 
 
 class Inbox:
@@ -42,9 +52,10 @@ class Inbox:
         self._scope = [listed, runs.c.handles.is_(None), *scope]
         self._backlog = backlog
         self._mine = handlers.c.key == self.key
+        delivery = and_(deliveries.c.run_id == runs.c.id, deliveries.c.handler == self.key)
         self._owed = (
             select(runs.c.id, runs.c.number, func.coalesce(deliveries.c.tries, 0).label("tries"))
-            .outerjoin_from(runs, deliveries, self._delivery(runs.c.id))
+            .outerjoin_from(runs, deliveries, delivery)
             .where(runs.c.recovery.is_distinct_from("replayed"))
             .where(*self._scope, dead, deliveries.c.done.is_not(True))
             .where(runs.c.resolved.is_distinct_from("dismissed"))
@@ -84,39 +95,33 @@ class Inbox:
 
     def is_withheld(self, run_id: str) -> bool:
         """Whether the run has been recovered, or may well be."""
-        soon = to_recover & (runs.c.ended_at > time.time() - _RECOVERY_SECONDS)
-        query = select(runs.c.id).where(runs.c.id == run_id, soon | (runs.c.recovery == "replayed"))
-        return bool(self.database.read(query))
+        return bool(self.database.read(_WITHHELD, id=run_id, since=time.time() - _RECOVERY_SECONDS))
 
     def begin(self, run_id: str) -> Row[Any]:
         """Counts a try, and returns the delivery: its `tries`, `done` and `handler_run`."""
-        insert = self.database.insert(deliveries).values(
-            run_id=run_id, handler=self.key, tries=1, done=False
-        )
-        upsert = insert.on_conflict_do_update(
-            index_elements=["run_id", "handler"], set_={"tries": deliveries.c.tries + 1}
-        )
+        new = {"run_id": run_id, "handler": self.key, "tries": 0, "done": False}
+        this = {"run": run_id, "key": self.key}
         with self.database.writing() as connection:
-            connection.execute(upsert)
-            return connection.execute(select(deliveries).where(self._delivery(run_id))).one()
+            connection.execute(self.database.insert_new(deliveries), new)
+            connection.execute(_COUNT_TRY, this)
+            return connection.execute(_DELIVERY, this).one()
 
     def assign(self, run_id: str, handler_run: str) -> None:
         """Names the run that handles this letter, before it starts, so that it can be resumed."""
-        self.database.write(self._update(run_id), handler_run=handler_run, sync=True)
+        self.database.write(_UPDATE, run=run_id, key=self.key, handler_run=handler_run, sync=True)
 
     def finish(self, run_id: str) -> None:
         with self.database.writing() as connection:
-            connection.execute(self._update(run_id).values(done=True))
+            connection.execute(_UPDATE, {"run": run_id, "key": self.key, "done": True})
             self._raise_floor(connection)
         self.had.discard(run_id)
 
     def _raise_floor(self, connection: Connection) -> None:
         """To the first run that has a letter owed, or may yet make one."""
-        unended = select(func.min(runs.c.number)).where(listed, _UNENDED)
         # In this order, so that a run which ends meanwhile is seen by one query or the next.
         bounds = [
-            (connection.scalar(select(func.max(runs.c.number))) or 0) - _MARGIN,
-            connection.scalar(unended),
+            (connection.scalar(_NEWEST) or 0) - _MARGIN,
+            connection.scalar(_FIRST_UNENDED),
             connection.scalar(select(func.min(self._owed.subquery().c.number))),
         ]
         floor = min(bound for bound in bounds if bound is not None)
@@ -128,9 +133,3 @@ class Inbox:
         with self.database.writing() as connection:
             connection.execute(self.database.insert_new(handlers), row)
             self._raise_floor(connection)
-
-    def _delivery(self, run_id: Any) -> ColumnElement[bool]:
-        return and_(deliveries.c.run_id == run_id, deliveries.c.handler == self.key)
-
-    def _update(self, run_id: str) -> Any:
-        return deliveries.update().where(self._delivery(run_id))

@@ -53,9 +53,10 @@ class Dropped:
 def read_cursor(database: Database, dag_id: str, schedule: str, start: float) -> Cursor:
     """A schedule that the store does not know begins at `start`."""
     key = {"dag_id": dag_id, "schedule": schedule}
-    with database.writing() as connection:
-        connection.execute(database.insert_new(cursors), {**key, "reached": start})
-        return Cursor(*connection.execute(_CURSOR, key).one())
+    while not (rows := database.read(_CURSOR, **key)):
+        with database.writing() as connection:
+            connection.execute(database.insert_new(cursors), {**key, "reached": start})
+    return Cursor(*rows[0])
 
 
 def forget_others(database: Database, dag_id: str, schedules: Collection[str]) -> None:
