@@ -7,14 +7,16 @@ import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
 import pytest
 
-from flowkit import Store
+from flowkit import Store, dag
+from flowkit.triggers import Cron
 from tests.support.forking import forked_python
-from tests.support.programs import ROOT, reserved_port
-from tests.support.serving import Process, api, ask, hook, on_sqlite, until
+from tests.support.programs import reserved_port
+from tests.support.serving import Process, api, ask, clock_at, hook, on_sqlite, served, until
 
 PIPELINES = """
 import json, os, time
@@ -231,13 +233,10 @@ def test_a_second_ctrl_c_cuts_the_grace_period_short(launch, store, notes):
     assert Store(store).get(flying).status == "crashed"
 
 
-def test_two_servers_fire_each_tick_and_deliver_each_letter_once(launch, store, notes, tmp_path):
-    yesterday = (
-        "import datetime as d, pipelines; from tests.support.serving import clock_at, served\n"
-        "with clock_at((d.datetime.now(d.UTC) - d.timedelta(days=1)).isoformat()):\n"
-        "    with served(pipelines.hourly): pass"
-    )
-    forked_python("-c", yesterday, cwd=tmp_path, FLOWKIT_STORE=store, SERVED="", PYTHONPATH=ROOT)
+def test_two_servers_fire_each_tick_and_deliver_each_letter_once(launch, store, notes):
+    hourly = dag(lambda: None, id="hourly", triggers=Cron("@hourly"))
+    with clock_at((datetime.now(UTC) - timedelta(days=1)).isoformat()), served(hourly, store=store):
+        pass
     with ThreadPoolExecutor() as pool:
         servers = list(pool.map(launch, ["hourly failing central"] * 2))
     failed = sorted(send(servers[n % 2], "failing") for n in range(10))

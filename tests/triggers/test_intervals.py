@@ -30,7 +30,8 @@ def windows(store):
 
 
 def await_tick(store, tick):
-    until(lambda: any(end == tick for _, end in windows(store)))
+    runs = Store(store).runs
+    until(lambda: tick in (run.interval.end.astimezone(UTC) for run in runs(status="completed")))
 
 
 def assert_tiles(found, start, end):
