@@ -18,12 +18,12 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers(config):
-    """None for one file. Otherwise three for each core, since many tests wait for something."""
+    """None for one file. Otherwise over two for each core, since many tests wait for something."""
     files = {argument.partition("::")[0] for argument in config.args}
     if len(files) == 1 and os.path.isfile(*files):
         return 0
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(3 * cores, 12)
+    return min(2 * cores + 1, 12)
 
 
 def pytest_configure(config):
