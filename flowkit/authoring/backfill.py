@@ -14,6 +14,7 @@ from flowkit.authoring import running
 from flowkit.authoring.past_ticks import PastTicks
 from flowkit.authoring.run import Run
 from flowkit.engine.api import RunRequest
+from flowkit.model import checks
 from flowkit.model.errors import Problem, ReplayError
 from flowkit.store.triggers import ticks
 
@@ -34,7 +35,7 @@ class Backfill:
     def __init__(self, ticks: PastTicks, concurrency: int) -> None:
         self.ticks = ticks
         self.runs: list[Run] = []
-        self._concurrency = concurrency
+        self._concurrency = checks.checked("backfill", "concurrency", concurrency, checks.count)
         self._left: dict[tuple[str, tuple[Problem, ...]], list[datetime]] = defaultdict(list)
         self._going: dict[str, Run] = {}
         self._ended: SimpleQueue[str] = SimpleQueue()
@@ -46,8 +47,6 @@ class Backfill:
         except BaseException:
             running.cancel_all([run.live for run in self._going.values() if run.live])
             raise
-        if refusal := self.refusal():
-            raise refusal
         return [running.result(run) for run in self.runs]
 
     def run(
@@ -56,7 +55,7 @@ class Backfill:
         for tick, timetable in self.ticks.due:
             self._await_fewer_than(self._concurrency, on_run)
             if self.stopped:
-                return
+                break
             with self._deciding() as decided:
                 try:
                     request = self.ticks.request(tick, timetable)
@@ -67,11 +66,11 @@ class Backfill:
                 if request:
                     launch(request, partial(self._opened, decided, on_start))
         self._await_fewer_than(1, on_run)
+        if self._left:
+            raise self._refusal()
 
-    def refusal(self) -> ReplayError | None:
+    def _refusal(self) -> ReplayError:
         """About the ticks that need a decision. A question that they share is asked once."""
-        if not self._left:
-            return None
         left = sorted(tick for alike in self._left.values() for tick in alike)
         names = ", ".join(tick.isoformat() for tick in left[:_TICKS_SHOWN])
         more = f" and {len(left) - _TICKS_SHOWN:,} more" if len(left) > _TICKS_SHOWN else ""

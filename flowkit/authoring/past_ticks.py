@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 
 from flowkit.authoring import running
 from flowkit.engine import api
 from flowkit.engine.api import RunRequest
 from flowkit.engine.runtime.clock import current_clock
-from flowkit.model.errors import ParamError, Problem, ReplayError
+from flowkit.model.errors import DefinitionError, ParamError, Problem, ReplayError
 from flowkit.model.noderun import moment
 from flowkit.model.pipeline import Pipeline
 from flowkit.model.record import RunRecord
@@ -25,32 +26,33 @@ from flowkit.triggers.timetable import Timetable
 
 
 class PastTicks:
-    """Making one raises if the backfill cannot begin.
-
-    `choices` makes those of each replay. With `redoes`, the ok ticks are replayed too.
-    """
+    """Making one, from the arguments of `DAG.backfill`, raises if the backfill cannot begin."""
 
     def __init__(
         self,
         pipeline: Pipeline,
         crons: Sequence[Cron],
         start: Moment,
-        end: Moment | None,
-        choices: Callable[[], Choices],
-        *,
-        redoes: bool,
+        end: Moment | None = None,
+        rerun: Iterable[str] = (),
+        reuse: Iterable[str] = (),
+        changed: str | None = None,
     ) -> None:
+        if not crons:
+            raise DefinitionError(f'{pipeline.id} has no schedule. Give it one: schedule="@daily".')
+        rerun, reuse = (list(it) if isinstance(it, Iterator) else it for it in (rerun, reuse))
+        self._choices = partial(Choices, rerun, reuse, None, changed)
+        self._choices()  # To refuse them now.
+        self._redoes_ok = bool(rerun) or changed == RERUN
         self.pipeline = pipeline
         self.due = _ticks(crons, start, end)
         """The ticks that may need a run, oldest first."""
         self.database = api.database_of(pipeline)
-        self._choices = choices
-        self._redoes = redoes
         self._shared: dict[datetime, SharedTick] = {}
         self._started: set[str] = set()
         if self.database and self.due:
             self._shared = _shared_ticks(pipeline, self.database, self.due)
-            if not self._redoes:
+            if not self._redoes_ok:
                 self._pass_over_done(self.database)
 
     def _pass_over_done(self, database: Database) -> None:
@@ -75,7 +77,7 @@ class PastTicks:
         if any(run.id in self._started or not run.status.ended for run in earlier):
             return None
         ok = [run for run in earlier if run.ok]
-        if not self._redoes and (ok or any(it.ok for it in pruned)):
+        if not self._redoes_ok and (ok or any(it.ok for it in pruned)):
             return None
         request = None
         try:

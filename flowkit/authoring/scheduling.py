@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from datetime import UTC, timedelta
-from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from flowkit.engine.api import have_equal_values
-from flowkit.model import checks
 from flowkit.model.errors import DefinitionError
 from flowkit.model.intervals import Tick
 from flowkit.model.journal import Header
 from flowkit.model.pipeline import Pipeline
-from flowkit.scheduler.choices import Choices
 
 if TYPE_CHECKING:
-    from flowkit.authoring.backfill import Backfill
     from flowkit.authoring.run import Run
     from flowkit.triggers.cron import Cron, Moment
 
@@ -90,27 +86,8 @@ class Scheduled(Pipeline):
             RunFailed: A run is not ok. Its `run` attribute is the first such run.
             ReplayError: Some ticks were left, since they need a decision.
         """
-        planned = plan_backfill(self, start, end, concurrency, rerun, reuse, changed)
-        return planned.run_here(on_start, on_run)
+        from flowkit.authoring.backfill import Backfill  # SQLAlchemy is slow to import.
+        from flowkit.authoring.past_ticks import PastTicks
 
-
-def plan_backfill(
-    dag: Scheduled,
-    start: Moment,
-    end: Moment | None = None,
-    concurrency: int = 1,
-    rerun: Iterable[str] = (),
-    reuse: Iterable[str] = (),
-    changed: str | None = None,
-) -> Backfill:
-    from flowkit.authoring.backfill import Backfill  # SQLAlchemy is slow to import.
-    from flowkit.authoring.past_ticks import PastTicks
-
-    if not dag.crons:
-        raise DefinitionError(f'{dag.id} has no schedule. Give it one: schedule="@daily".')
-    concurrency = checks.checked("backfill", "concurrency", concurrency, checks.count)
-    rerun, reuse = (list(it) if isinstance(it, Iterator) else it for it in (rerun, reuse))
-    choices = partial(Choices, rerun, reuse, None, changed)
-    choices()  # To refuse them now.
-    redoes = bool(rerun) or changed == "rerun"
-    return Backfill(PastTicks(dag, dag.crons, start, end, choices, redoes=redoes), concurrency)
+        ticks = PastTicks(self, self.crons, start, end, rerun, reuse, changed)
+        return Backfill(ticks, concurrency).run_here(on_start, on_run)

@@ -142,7 +142,7 @@ def _backfill(call: _Call) -> web.Response:
     options = _options(call.body, "A backfill", _BACKFILL_OPTIONS, example)
     if "start" not in options:
         raise ParamError(f"Say where to start, like {example}.")
-    job_id = call.deployment.backfills.start(dag, options)
+    job_id = call.deployment.backfills.start(dag, **options)
     return web.json_response({"backfill_id": job_id}, status=202)
 
 

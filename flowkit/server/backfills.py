@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import Context as Variables
 from functools import partial
@@ -12,8 +12,8 @@ from typing import Any
 
 from flowkit.authoring.backfill import Backfill, Listener
 from flowkit.authoring.dag import DAG
+from flowkit.authoring.past_ticks import PastTicks
 from flowkit.authoring.run import Run
-from flowkit.authoring.scheduling import plan_backfill
 from flowkit.engine.api import RunRequest
 from flowkit.engine.runtime.host import in_background
 from flowkit.server.answers import Refused
@@ -32,9 +32,9 @@ class Backfills:
         self._lock = threading.Lock()
         self._jobs: dict[str, tuple[Backfill, Future[None]]] = {}
 
-    def start(self, dag: DAG, options: Mapping[str, Any]) -> str:
+    def start(self, dag: DAG, concurrency: int = 1, **options: Any) -> str:
         context, job_id = self._context.copy(), os.urandom(8).hex()
-        backfill = context.run(plan_backfill, dag, **options)
+        backfill = Backfill(context.run(PastTicks, dag, dag.crons, **options), concurrency)
         decided = any(options.get(name) for name in ("rerun", "reuse", "changed"))
         work = partial(context.run, self._run, backfill, decided)
         with self._lock:
@@ -51,8 +51,6 @@ class Backfills:
 
         try:
             backfill.run(launch)
-            if refusal := backfill.refusal():
-                raise refusal
         except BaseException as error:
             log.warning("A backfill of %s is not complete: %s", backfill.ticks.pipeline.id, error)
             raise
