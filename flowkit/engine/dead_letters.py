@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
 from contextvars import copy_context
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from flowkit.engine import requests
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from flowkit.store.database import Database
     from flowkit.store.triggers.dead_letters import Inbox
 
-CENTRAL_BACKLOG_SECONDS = 24 * 3600
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 5.0, 600.0
 # A handler that is down should cost a run a few tries, not one for every letter that it is owed.
 _FAILURES_IN_A_ROW = 3
@@ -127,9 +126,10 @@ class Subscription:
         cls, pipeline: Pipeline, database: Database, open_run: OpenRun, host: Host | None = None
     ) -> Subscription:
         """For a DAG's own `on_failure`."""
-        return cls(
-            _inbox(database, pipeline.id, pipeline.source), pipeline.on_failure, open_run, host
-        )
+        from flowkit.store.triggers.dead_letters import Inbox  # SQLAlchemy is slow to import.
+
+        inbox = Inbox.of_dag(database, pipeline.id, pipeline.source)
+        return cls(inbox, pipeline.on_failure, open_run, host)
 
     @classmethod
     def central(
@@ -138,9 +138,7 @@ class Subscription:
         """For a DAG that handles the letters of these DAGs, or of all."""
         from flowkit.store.triggers.dead_letters import Inbox  # SQLAlchemy is slow to import.
 
-        return cls(
-            Inbox.central(database, handler.id, dags, CENTRAL_BACKLOG_SECONDS), handler, open_run
-        )
+        return cls(Inbox.central(database, handler.id, dags), handler, open_run)
 
     def stop(self) -> None:
         """Ends delivery, from any thread. A handler DAG that is under way is cancelled."""
@@ -251,11 +249,3 @@ def deliver(open_run: OpenRun, live: RunHandle) -> None:
         database = None if live.store_error else live.journal.database
         handler = Handler(live.pipeline.on_failure, database, live.host, open_run)
         handler.take(dead_letter(RunRecord(live.journal)))
-
-
-@lru_cache(maxsize=64)
-def _inbox(database: Database, dag_id: str, source: str | None) -> Inbox:
-    """Kept, because building its query takes longer than running it."""
-    from flowkit.store.triggers.dead_letters import Inbox  # SQLAlchemy is slow to import.
-
-    return Inbox.of_dag(database, dag_id, source)

@@ -31,7 +31,6 @@ from flowkit.server.webhooks import WebhookReceiver
 from flowkit.store.opening import open_database
 from flowkit.store.runs import due
 from flowkit.store.triggers import queue, ticks
-from flowkit.store.triggers.ticks import Dropped
 from flowkit.triggers import Cron, OnFailure, Webhook
 from flowkit.views.text import clip, one_line
 
@@ -199,9 +198,6 @@ class Deployment:
         ticks.set_paused(self.database, dag_id, self._clock.now() if paused else None)
         for schedule in self._schedules[dag_id]:
             schedule.wake()
-
-    def dropped_ticks(self, dag_id: str, limit: int = 20) -> list[Dropped]:
-        return ticks.dropped(self.database, dag_id, limit)
 
     def queue_here(self, request: RunRequest, *, decided: bool) -> str:
         """Keeps the run in this process, to get its DAG's next free slot."""

@@ -5,6 +5,7 @@ import pytest
 from pydantic import SecretStr
 
 from flowkit import Store, dag, logical_time, node
+from flowkit.store.triggers import ticks
 from flowkit.triggers import Cron, Webhook
 from tests.support.serving import api, clock_at, hook, on_sqlite, served, until
 
@@ -30,7 +31,7 @@ def first_served(dags, store, at):
 
 
 def dropped(server):
-    stretches = server.deployment.dropped_ticks("nightly")
+    stretches = ticks.dropped(server.deployment.database, "nightly", 20)
     return [(f"{d.first:%d}", f"{d.last:%d}", d.count) for d in stretches]
 
 
@@ -118,7 +119,7 @@ def test_ticks_wait_for_the_run_before_and_only_the_latest_then_runs(store, gate
         clock.move_to("2027-01-01T02:30Z")
         [first] = until(lambda: Store(store).runs(status="running"))
         clock.move_to("2027-01-03T02:30Z")
-        [stretch] = until(lambda: server.deployment.dropped_ticks("nightly"))
+        [stretch] = until(lambda: ticks.dropped(server.deployment.database, "nightly", 20))
         assert f"run {first.id} was still going" in stretch.reason
         gate.set()
         assert outputs(store, 2) == ["01-01 02:30", "01-03 02:30"]

@@ -84,6 +84,6 @@ def _triggers(deployment: Deployment, name: str, paused: dict[str, float]) -> di
         "dag": dag,
         "schedules": deployment.schedules(name) if dag else [],
         "paused": paused.get(name),
-        "dropped": deployment.dropped_ticks(name, limit=1) if dag and dag.crons else [],
+        "dropped": ticks.dropped(deployment.database, name, limit=1) if dag and dag.crons else [],
         "others": [type(t).__name__ for t in dag.triggers if t not in dag.crons] if dag else [],
     }

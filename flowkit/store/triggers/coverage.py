@@ -60,8 +60,10 @@ def stretches(database: Database, dag_id: str, first: float, last: float) -> lis
         kept = database.read(_RUNS, dag_id=dag_id, first=first, last=last) if dag_reads else ()
         found = pruned_in(database, dag_id, first, last)
     for row in sorted(kept, key=lambda row: row.number):
-        if row.reads_interval or not RunStatus(row.status).ok:
-            found.append(_of_run(row))
+        ok, by_hand = RunStatus(row.status).ok, row.trigger not in (CRON, BACKFILL)
+        if row.reads_interval or not ok:
+            start, end, schedule = row.interval_start, row.interval_end, row.tick[0]
+            found.append(Stretch(start, end, schedule, True, ok, row.id, by_hand))
     return found
 
 
@@ -103,11 +105,6 @@ def _joined(spans: list[tuple[float, float]]) -> Iterator[tuple[float, float]]:
             start = next_start
         end = max(end, next_end)
     yield start, end
-
-
-def _of_run(row: Row[Any]) -> Stretch:
-    ok, by_hand = RunStatus(row.status).ok, row.trigger not in (CRON, BACKFILL)
-    return Stretch(row.interval_start, row.interval_end, row.tick[0], True, ok, row.id, by_hand)
 
 
 def _of_pruned_run(row: Row[Any]) -> Stretch:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -28,6 +29,7 @@ _UNENDED = runs.c.status.in_([status for status in RunStatus if not status.ended
 # On PostgreSQL a run may become visible after others with higher numbers.
 _MARGIN = 500
 _RECOVERY_SECONDS = 600
+_BACKLOG_SECONDS = 24 * 3600
 _WITHHELD = select(runs.c.id).where(
     runs.c.id == bindparam("id"),
     (to_recover & (runs.c.ended_at > bindparam("since"))) | (runs.c.recovery == "replayed"),
@@ -70,17 +72,16 @@ class Inbox:
         )
 
     @classmethod
+    @lru_cache(maxsize=64)  # Building its query takes longer than running it.
     def of_dag(cls, database: Database, dag_id: str, source: str | None) -> Inbox:
         scope = [runs.c.dag_id == dag_id, runs.c.source == source]
         return cls(database, f"on_failure\0{dag_id}\0{source}", scope, 0)
 
     @classmethod
-    def central(
-        cls, database: Database, name: str, dags: Collection[str] | None, backlog: float
-    ) -> Inbox:
-        """It also has the letters of the `backlog` seconds before it was first seen."""
+    def central(cls, database: Database, name: str, dags: Collection[str] | None) -> Inbox:
+        """It also has the letters of the day before it was first seen."""
         scope = [] if dags is None else [runs.c.dag_id.in_(list(dags))]
-        return cls(database, f"central\0{name}", list(scope), backlog)
+        return cls(database, f"central\0{name}", list(scope), _BACKLOG_SECONDS)
 
     def pending(self) -> list[str]:
         """The runs whose letters are owed, the least tried first. As a rule it is one query."""
