@@ -10,15 +10,9 @@ from functools import cached_property
 from flowkit.model.failure import ErrorRecord
 from flowkit.model.noderun import NodeRun
 from flowkit.model.record import RunRecord
-from flowkit.model.status import RunStatus
 
 _NUMBER = re.compile(r"(__)?\d+")
 _TELLING_CHARACTERS = 300
-_ENDINGS = {
-    RunStatus.CRASHED: "Its process was killed or shut down, or lost its store, before the end.",
-    RunStatus.TIMED_OUT: "It ran past its DAG's timeout.",
-    RunStatus.CANCELLED: "It was cancelled or interrupted.",
-}
 
 
 @dataclass(frozen=True)
@@ -72,11 +66,6 @@ def _rank(cause: Cause) -> tuple[bool, bool, bool, int]:
     """Of those that were stopped, the ones in doubt matter most."""
     harmless = not (cause.error or cause.in_doubt)
     return cause.tolerated, not cause.error, harmless, -len(cause.members)
-
-
-def ending_of(status: RunStatus) -> str:
-    """What ended a run, if no error did."""
-    return _ENDINGS.get(status, "")
 
 
 def stem(name: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
-from flowkit.model.causes import Cause, causes_of, ending_of
+from flowkit.model.causes import Cause, causes_of
 from flowkit.model.journal import (
     Awaiting,
     Ended,
@@ -45,6 +45,11 @@ LOOKS = (
 
 _FEW = 3
 _CRASHED = RunStatus.CRASHED
+_ENDINGS = {
+    RunStatus.CRASHED: "Its process was killed or shut down, or lost its store, before the end.",
+    RunStatus.TIMED_OUT: "It ran past its DAG's timeout.",
+    RunStatus.CANCELLED: "It was cancelled or interrupted.",
+}
 
 
 def look_of(node: NodeRun) -> str:
@@ -190,7 +195,7 @@ class RunSummary:
         else:
             last = max(self.began, entries[-1].at if entries else 0)
             self.now = max(last, (header.ended_at or 0) if self.status.ended else time.time())
-        self.ending = ending_of(self.status)
+        self.ending = _ENDINGS.get(self.status, "")
         if header.awaits_recovery:
             self.ending += " A server, or `flowkit wake`, will replay it if that needs no decision."
         unfinished = self.status.ended and not self.status.ok and header.resolved != "replayed"
@@ -250,7 +255,7 @@ class RunSummary:
     def took(self) -> str:
         if self.status is _CRASHED and self.header.started_at:
             return f"at least {duration(self.now - self.began)}"
-        return "" if (seconds := seconds_of(self.header)) is None else duration(seconds)
+        return duration(seconds_of(self.header))
 
     @cached_property
     def counts(self) -> dict[str, int]:

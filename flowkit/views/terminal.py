@@ -55,7 +55,7 @@ def run_table(headers: Iterable[Header]) -> RenderableType:
             Text(one_line(header.dag_id)),
             _badge(header.status),
             when(header.started_at or header.created_at, "%Y-%m-%d %H:%M:%S"),
-            _took(seconds_of(header)),
+            duration(seconds_of(header)),
             Text("replay" if header.replay_of else one_line(header.trigger or "")),
         )
     return table
@@ -111,7 +111,7 @@ def _nodes(run: RunSummary) -> Iterator[RenderableType]:
         table.columns[1].no_wrap = table.columns[2].no_wrap = True
         for name, summary in rows:
             notes = "; ".join(filter(None, [summary.tally, summary.pace, _why(summary.nodes[0])]))
-            took = _took(summary.seconds)
+            took = duration(summary.seconds)
             table.add_row(Text(one_line(name)), _badge(summary.look), took, Text(notes))
         yield table
         return
@@ -156,7 +156,3 @@ def _table(*titles: str) -> Table:
 def _badge(look: str) -> Text:
     style = next((style for style, looks in _STYLES.items() if look in looks), "dim")
     return Text(f"{ICONS[look]} {look}", style)
-
-
-def _took(seconds: float | None) -> str:
-    return "" if seconds is None else duration(seconds)

@@ -54,7 +54,9 @@ def amount(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
-def duration(seconds: float) -> str:
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
     if seconds < 0.9995:
         return "<1 ms" if seconds < 0.001 else f"{seconds * 1000:.0f} ms"
     if seconds < 59.95:

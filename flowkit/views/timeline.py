@@ -77,7 +77,6 @@ class Timeline:
         self._length = max(run.now - run.began, 0.001)
         self._room = _MOST_ROWS
         self.rows = list(self._rows(run, "", 0))
-        self.bars = list(map(self._bars, self.rows))
 
     def ticks(self) -> list[tuple[float, str]]:
         """Round times along the axis, each with its percentage."""
@@ -88,7 +87,7 @@ class Timeline:
         times = [step * n for n in range(1, int(self._length * 0.94 / step) + 1)]
         return [(round(100 * time / self._length, 2), duration(time)) for time in times]
 
-    def _bars(self, row: Row) -> list[Bar]:
+    def bars(self, row: Row) -> list[Bar]:
         """A bar for each span or, if they are too many, for each busy period."""
         summary, allowance = row.summary, min(200, _BARS // len(self.rows))
         if not summary.parts and len(spans := list(_spans(summary))) <= allowance:

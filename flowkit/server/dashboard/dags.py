@@ -56,7 +56,7 @@ def start_form(visit: Visit) -> Page:
     dag = visit.deployment.served(visit.fields.get("dag", ""))
     defaults, required = dag.parameters.defaults, dag.parameters.unbound(0, ())
     fields = [
-        Field.of(
+        Field(
             name,
             schema,
             schema,

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from flowkit.model.errors import ParamError
@@ -20,18 +19,14 @@ _FORMATS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
 class Field:
-    name: str
-    schema: Schema
-    required: bool
-    default: str = ""
-    """What holds if it is left empty, as text to show."""
-
-    @classmethod
-    def of(cls, name: str, schema: Schema, whole: Schema, required: bool, default: str) -> "Field":
-        """`whole` is the schema that has the definitions to which this one refers."""
-        return cls(name, _plain(schema, whole.get("$defs", {})), required, default)
+    def __init__(self, name: str, own: Schema, whole: Schema, required: bool, default: str) -> None:
+        """`whole` is the schema that has the definitions to which its `own` refers."""
+        self.name = name
+        self.schema = _plain(own, whole.get("$defs", {}))
+        self.required = required
+        self.default = default
+        """What holds if it is left empty, as text to show."""
 
     @property
     def options(self) -> Sequence[str]:
@@ -77,7 +72,7 @@ class ValueForm:
         parts = schema.get("properties", {"value": schema})
         required = schema.get("required", ()) if self._is_record else ["value"] * bool(whole)
         self.fields = [
-            Field.of(name, part, whole, name in required, written(part.get("default", "")))
+            Field(name, part, whole, name in required, written(part.get("default", "")))
             for name, part in parts.items()
         ]
 
