@@ -252,6 +252,7 @@ def test_one_handler_hears_of_served_dags_and_scripts_and_a_failing_one_makes_no
 ):
     server = launch("failing central broken_handler")
     from_hook = send(server, "failing")
+    notes("central", 1)  # Or the script's run might end first.
     script = "from pipelines import *; print(dag(lambda: refuse(), id='script').start().wait().id)"
     from_script = forked_python(
         "-c", script, cwd=tmp_path, FLOWKIT_STORE=store, SERVED=""
