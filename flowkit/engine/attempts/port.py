@@ -88,6 +88,8 @@ class Port:
     post_mortem: PostMortem | None
     cache_value: Callable[[Job, Any, Any], str | None] | None = None
     """Gives the cache a job's value, and that as it is kept. It says why it makes no entry."""
+    await_turn: Callable[[Port], None] | None = None
+    """If it or its children may have stored states, has the run begin once it is its turn."""
     refresh: Sequence[tuple[Choices, str]] = ()
     sharing: Sharing | None = None
     checks: SharedChecks = field(default_factory=SharedChecks)

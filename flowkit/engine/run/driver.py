@@ -12,7 +12,6 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from flowkit.engine.attempts import mapping, outcomes, stages
 from flowkit.engine.attempts.port import (
@@ -39,9 +38,6 @@ from flowkit.scheduler.events import CallEnded, Event, GraceEnded, RunStopped, W
 from flowkit.scheduler.job import Job
 from flowkit.scheduler.machine import Scheduler
 
-if TYPE_CHECKING:
-    from flowkit.engine.state.stored import StoredStates
-
 STALL_SECONDS = 2.0
 """How long a run that was stopped keeps its caller waiting for a store that does not answer."""
 
@@ -61,13 +57,12 @@ class Driver:
         request: RunRequest,
         port: Port,
         scheduler: Scheduler,
-        states: StoredStates | None,
         child_attempt: MakeAttempt,
         on_end: Callable[[bool], object],
     ) -> None:
         self.outbox = Outbox(port)
         self.attempts = ActiveAttempts(request, port, scheduler, self.outbox, child_attempt)
-        self.suspender = Suspender(request, port, scheduler, self.attempts, states)
+        self.suspender = Suspender(request, port, scheduler, self.attempts)
         self._port = port
         self._header = request.header
         self._scheduler = scheduler

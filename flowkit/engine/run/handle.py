@@ -70,7 +70,7 @@ class RunHandle:
         self.pipeline, self.header, self.host = pipeline, header, host
         self.journal = journal = lifecycle.journal_for(request)
         self._after_run = after_run
-        self._states = states = states_of(request)
+        states = states_of(request)
         self._error = request.error
         self._needs_slot = request.lease is None and header.parent is None
         self._lock = threading.Lock()
@@ -99,7 +99,7 @@ class RunHandle:
             earlier_lines=line_counts(request.waking.entries) if request.waking else {},
             is_served=request.is_served,
         )
-        self._driver = Driver(request, port, scheduler, states, child_attempt, self._ended)
+        self._driver = Driver(request, port, scheduler, child_attempt, self._ended)
         if states:
             states.attach(port)
         self._undo = _set_up_process(request)
@@ -112,9 +112,9 @@ class RunHandle:
         if self._error:
             self._events.post(BrokeDown(self._error))
         elif self._needs_slot and self.pipeline.max_active_runs:
-            slots.join(self._port, self._states)
+            slots.join(self._port)
         else:
-            slots.start(self._port, self._states, here=here)
+            slots.start(self._port, here=here)
 
     def stop(self, status: RunStatus = RunStatus.CANCELLED) -> None:
         """A run that needs no process is let go, if it is stopped as `crashed`."""

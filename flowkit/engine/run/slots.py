@@ -9,7 +9,6 @@ from __future__ import annotations
 import threading
 import time
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from flowkit.engine.attempts.abandoned import AbandonedAttempts
 from flowkit.engine.attempts.port import BrokeDown, Port, StoreLost
@@ -20,9 +19,6 @@ from flowkit.model.errors import NodeTimeout, StoreError
 from flowkit.model.policies import OVERLAP_SECONDS
 from flowkit.scheduler.events import RunBegan
 
-if TYPE_CHECKING:
-    from flowkit.engine.state.stored import StoredStates
-
 _POLL_SECONDS = 0.05
 
 _lock = threading.Lock()
@@ -30,11 +26,11 @@ _lines: dict[tuple[str, str | None], dict[_Claim, None]] = {}
 _claims: dict[Port, _Claim] = {}
 
 
-def join(port: Port, states: StoredStates | None) -> None:
+def join(port: Port) -> None:
     """The run begins or resumes once it has a slot."""
     with _lock:  # Or it could end, on another thread, before it is known to have a place to leave.
         if not port.flow.is_over:
-            _claims[port] = _Claim(port, states)
+            _claims[port] = _Claim(port)
 
 
 def leave(port: Port, abandoned: AbandonedAttempts | None) -> None:
@@ -45,13 +41,13 @@ def leave(port: Port, abandoned: AbandonedAttempts | None) -> None:
             claim.run_ended(abandoned)
 
 
-def start(port: Port, states: StoredStates | None, *, here: bool = False) -> None:
+def start(port: Port, *, here: bool = False) -> None:
     """For a run that has its slot. With `here`, this thread may take its first step."""
     lease, events = port.recorder.lease, port.events
     if lease and lease.overlaps:  # It was let through only to fail.
         events.post(_overlap(port))
-    elif states:  # They come after the slot, always.
-        states.await_turn(port)
+    elif port.await_turn:  # States come after the slot, always.
+        port.await_turn(port)
     elif here:
         events.put(RunBegan())
         events.handle_here()
@@ -70,12 +66,12 @@ def _overlap(port: Port) -> BrokeDown:
 class _Claim:
     """A run's place in its DAG's line, made with the lock held. At the front, the run begins."""
 
-    def __init__(self, port: Port, states: StoredStates | None) -> None:
+    def __init__(self, port: Port) -> None:
         journal = port.journal
-        self._port, self._states = port, states
+        self._port = port
         self._slots = port.pipeline.max_active_runs or 1
         self._key = journal.header().dag_id, journal.location or journal.header().source
-        if states and journal.header().started_at:
+        if port.await_turn and journal.header().started_at:
             # Those in line may be waiting for its states, so it asks the store by itself.
             self._key = journal.header().id, None
         self._ended_at: float | None = None
@@ -130,4 +126,4 @@ class _Claim:
         except StoreError as error:
             port.events.post(StoreLost(error))
         else:
-            start(port, self._states)
+            start(port)

@@ -12,7 +12,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from flowkit.engine.attempts.port import AfterCommit, Port
 from flowkit.engine.run import slots
@@ -26,9 +25,6 @@ from flowkit.scheduler import idleness
 from flowkit.scheduler.events import Event, GraceEnded, RunBegan, RunDropped, RunStopped, WaitEnded
 from flowkit.scheduler.job import Job
 from flowkit.scheduler.machine import Scheduler
-
-if TYPE_CHECKING:
-    from flowkit.engine.state.stored import StoredStates
 
 LONG_DELAY_SECONDS = 60.0
 
@@ -63,7 +59,6 @@ class Suspender:
         port: Port,
         scheduler: Scheduler,
         attempts: ActiveAttempts,
-        states: StoredStates | None,
     ) -> None:
         self.suspension = request.waking.suspension if request.waking else None
         self.detaches = request.pipeline.detach or request.detaches or request.is_served
@@ -72,7 +67,6 @@ class Suspender:
         self._port = port
         self._scheduler = scheduler
         self._attempts = attempts
-        self._states = states
 
     def start_timeout(self, now: float, used: float) -> None:
         self._timed_from = now - used
@@ -170,7 +164,7 @@ class Suspender:
         if self.tell_parent:
             self.tell_parent(None)
         elif suspension.status is RunStatus.WAITING and self._port.pipeline.max_active_runs:
-            slots.join(self._port, self._states)
+            slots.join(self._port)
         else:
             self.resume()
 

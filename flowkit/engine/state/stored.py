@@ -38,7 +38,7 @@ class StoredStates:
     def __init__(self, request: RunRequest, root: Root, tasks: list[StateTask]) -> None:
         header, database = request.header, root.database
         assert database is not None
-        self._database, self._root = database, root.header.id
+        self._database = database
         self._is_root = header.parent is None
         uses = {}
         user = _user(request) if any(not task.key for task in tasks) else None
@@ -54,14 +54,15 @@ class StoredStates:
         inherits = self._is_root and header.replay_of is not None
         self._turn = None
         if uses or inherits:
-            self._turn = turns.Turn(database, self._root, uses, inherits=inherits)
+            self._turn = turns.Turn(database, root.header.id, uses, inherits=inherits)
 
     def attach(self, port: Port) -> None:
+        port.await_turn = self._await_turn
         if self._is_root and (lease := port.recorder.lease):
             lease.along_with_ok_end = partial(_changes, self._database, port.journal)
 
-    def await_turn(self, port: Port) -> None:
-        """Has the run begin once it is its turn. The wait holds no thread."""
+    def _await_turn(self, port: Port) -> None:
+        """The wait holds no thread."""
         if self._turn is None:
             return port.events.post(RunBegan())
         return threads.submit(partial(_try_turn, self._turn, port))
