@@ -16,7 +16,8 @@ from flowkit.engine.run.admission import Admission
 from flowkit.engine.run.outbox import Outbox
 from flowkit.engine.run_request import RunRequest
 from flowkit.engine.runtime.limits import Permit, may_hold_back
-from flowkit.executors.selection import runner_for
+from flowkit.model.options import ExecutorOption
+from flowkit.model.runner import Runner
 from flowkit.scheduler.events import (
     Admitted,
     CallEnded,
@@ -30,7 +31,8 @@ from flowkit.scheduler.job import Job
 from flowkit.scheduler.machine import Scheduler
 
 MakeAttempt = Callable[[Port, Job, Permit | None], Attempt]
-_PLAIN = (None, "thread")
+_PLAIN = ("thread", "inline")
+"""With these, the function is called right on the attempt's thread or loop."""
 
 
 class ActiveAttempts:
@@ -86,7 +88,8 @@ class ActiveAttempts:
             attempt = self._child_attempt(port, job, permit)
         else:
             kind = stages.ATTEMPTS.get(stage.kind, Attempt) if stage else Attempt
-            attempt = kind(port, job, permit, None if executor in _PLAIN else runner_for(executor))
+            runner = None if executor is None or executor in _PLAIN else _runner_for(executor)
+            attempt = kind(port, job, permit, runner)
         self.by_job[job] = attempt
         return self._outbox.batch.attempts.append(attempt)
 
@@ -141,3 +144,16 @@ class ActiveAttempts:
     def _abandoned(self) -> AbandonedAttempts:
         self.abandoned = self.abandoned or AbandonedAttempts(self._port.journal.header().id)
         return self.abandoned
+
+
+def _runner_for(executor: ExecutorOption) -> Runner:
+    if isinstance(executor, Runner):
+        return executor
+    # Imported here, so that runs on threads never load loky or cloudpickle.
+    if isinstance(executor, str):
+        from flowkit.executors.process import processes
+
+        return processes()
+    from flowkit.executors.futures import Pool
+
+    return Pool(executor)
