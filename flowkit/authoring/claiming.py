@@ -118,7 +118,7 @@ def send_signal(
 
 
 def _woken(dag: Scheduled, database: Database, header: Header, context: Variables) -> RunRequest:
-    before = api.AsIfEnded(database, header.id)
+    before = database.as_if_ended(header.id)
     try:
         header.params = context.run(_params, dag, header)
         scope = Scope(Choices(changed=REUSE))
@@ -167,7 +167,7 @@ def _params(dag: Scheduled, header: Header) -> dict[str, Any]:
 def _planned_again(
     dag: Scheduled, database: Database, header: Header, context: Variables
 ) -> RunRequest:
-    waiting = api.AsIfEnded(database, header.id)
+    waiting = database.as_if_ended(header.id)
     params = {name: value_of(kept) for name, kept in header.params.items()}
     header = replace(header, params=context.run(dag.rebind, params, {}))
     scope = Scope(Choices(), _retries_tolerated(database, header))

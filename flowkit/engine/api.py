@@ -13,7 +13,6 @@ from flowkit.engine.children import ChildAttempt
 from flowkit.engine.dead_letters import Subscription
 from flowkit.engine.planning import has_acted_unsafely
 from flowkit.engine.recording.journal import LiveJournal
-from flowkit.engine.recording.stopped import AsIfEnded
 from flowkit.engine.requests import (
     database_of,
     location_of,
@@ -41,7 +40,6 @@ from flowkit.model.errors import DefinitionError
 __all__ = [
     "IN_PROCESS",
     "LONGEST_SECONDS",
-    "AsIfEnded",
     "LiveJournal",
     "NeedsCode",
     "PauseTask",

@@ -12,7 +12,6 @@ from typing import Any
 from flowkit.engine import planning, resume
 from flowkit.engine.attempts.attempt import Attempt
 from flowkit.engine.attempts.port import AfterCommit, ChildLingers, Port
-from flowkit.engine.recording.stopped import AsIfEnded
 from flowkit.engine.run.handle import OpenRun, RunHandle
 from flowkit.engine.run_request import RunRequest, new_run_id
 from flowkit.engine.runtime.limits import Permit
@@ -186,7 +185,7 @@ def _woken(request: RunRequest, run_id: str, scope: Scope) -> RunRequest:
     """Makes it the request of a child that was let go with its parent."""
     database = request.database
     assert database is not None
-    before = AsIfEnded(database, run_id)
+    before = database.as_if_ended(run_id)
     request.header = database.journal(run_id).header()
     planning.plan(request, before, scope)
     waking.resume_in_place(request, before)

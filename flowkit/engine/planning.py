@@ -11,7 +11,6 @@ from typing import Any
 
 from flowkit.engine.attempts.inputs import arguments
 from flowkit.engine.attempts.mapping import Expansion, ItemKeys
-from flowkit.engine.recording.stopped import AsIfEnded
 from flowkit.engine.resume import database_holding, newest
 from flowkit.engine.run_request import RunRequest
 from flowkit.engine.runtime.clock import current_clock
@@ -107,8 +106,7 @@ class _Inspector:
 
     def plan(self, scope: Scope, kept: Iterable[Any] = ()) -> ReplayPlan:
         before, graph, self.steady = self._before, self._graph, scope.steady
-        waking = isinstance(before.journal, AsIfEnded) and before.journal.is_suspended
-        scope = replace(scope, waking=waking)
+        scope = replace(scope, waking=before.journal.unended == "suspended")
         if graph is None:
             return plan_replay(before.journal.fingerprints(), (), before, scope, self)
         _check_assumed_branches(graph.whole, scope)

@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from flowkit.engine import failed_runs
 from flowkit.engine.recording.journal import LiveJournal
-from flowkit.engine.recording.stopped import AsIfEnded
 from flowkit.model.errors import ReplayError, UnknownRun
 from flowkit.model.journal import Journal
 from flowkit.model.pipeline import Pipeline
@@ -76,7 +75,7 @@ def last_of_line(journal: Journal) -> Journal:
 
 def newest(journal: Journal) -> Journal:
     """The last of its line, which must have ended."""
-    if isinstance(journal, AsIfEnded):
+    if journal.unended:
         return journal
     journal = last_of_line(journal)
     if not (header := journal.header()).status.ended:

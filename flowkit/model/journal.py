@@ -333,6 +333,8 @@ class Journal(ABC):
     """Where it is stored, fit to be shown: a URL has no password."""
     body: object = None
     """The function of its DAG, if this process ran it."""
+    unended: Literal["queued", "suspended"] | None = None
+    """How it really stands, if it reads as ended only so that the planner can go on from it."""
 
     @abstractmethod
     def header(self) -> Header: ...

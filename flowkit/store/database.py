@@ -29,7 +29,7 @@ from flowkit.store.cache import StoredCache
 from flowkit.store.codec.headers import row_of
 from flowkit.store.codec.records import RecordWriter
 from flowkit.store.runs import endings, signals
-from flowkit.store.runs.journal import StoredJournal
+from flowkit.store.runs.journal import AsIfEnded, StoredJournal
 from flowkit.store.runs.lease import Lease
 from flowkit.store.runs.owner import Hold, NamedLock, Owner
 from flowkit.store.schema import line_of, listed, ok, runs
@@ -215,6 +215,9 @@ class Database:
     def journal(self, run_id: str) -> Journal:
         """The run with this id, or the only one whose id begins so; else `UnknownRun`."""
         return StoredJournal(self, self._row(run_id))
+
+    def as_if_ended(self, run_id: str) -> Journal:
+        return AsIfEnded(self, self._row(run_id))
 
     def _row(self, start: str) -> Any:
         rows = [row for row in self.read(_FROM, start=start) if start and row.id.startswith(start)]

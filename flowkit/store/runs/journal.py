@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 from sqlalchemy import Executable, bindparam, select
@@ -20,6 +21,7 @@ from flowkit.model.journal import (
     RunEnded,
     RunResumed,
 )
+from flowkit.model.status import RunStatus
 from flowkit.store.backends.backend import Backend
 from flowkit.store.codec.entries import unpack_entries
 from flowkit.store.codec.graphs import load_output, unpack_graph, unpack_notes
@@ -53,6 +55,8 @@ class Source(Protocol):
 
     def journal(self, run_id: str) -> Journal: ...
 
+    def as_if_ended(self, run_id: str) -> Journal: ...
+
     def settle(self, token: str | None) -> bool: ...
 
 
@@ -71,6 +75,9 @@ class StoredJournal(Journal):
         self._reading = threading.Lock()
 
     def header(self) -> Header:
+        return self._stored_header()
+
+    def _stored_header(self) -> Header:
         if self._row.ended_at is None:
             self._row = self._current_row()
             if self._row.ended_at is None and self.database.settle(self._row.owner):
@@ -95,7 +102,7 @@ class StoredJournal(Journal):
     def entries(self) -> Sequence[Entry]:
         if self._is_whole():
             return self._entries
-        ended = self.header().status.ended
+        ended = self._stored_header().status.ended
         with self._reading:
             for new in self._batches(_BATCHES, self._batches_read):
                 self._entries += new
@@ -137,3 +144,20 @@ class StoredJournal(Journal):
                 return {}, None
             self._graph = unpack_graph(RecordReader(self._backend, self._row.id, found[0].packet))
         return self._graph
+
+
+class AsIfEnded(StoredJournal):
+    """A run that is queued or suspended, as the planner needs to see it."""
+
+    def __init__(self, database: Source, row: Any) -> None:
+        super().__init__(database, row)
+        self._as_ended = replace(self._stored_header(), status=RunStatus.CRASHED)
+        self.unended = "queued" if self._as_ended.started_at is None else "suspended"
+
+    def header(self) -> Header:
+        return self._as_ended
+
+    def child(self, run_id: str) -> Journal:
+        child = super().child(run_id)
+        is_suspended = self.unended == "suspended" and not child.header().status.ended
+        return self.database.as_if_ended(run_id) if is_suspended else child
