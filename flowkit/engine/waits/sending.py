@@ -66,8 +66,7 @@ def send_signal(
     awaiting = node.last(Awaiting)
     question = awaiting.question if awaiting else ""
     answer = Answered(0, node.id, None, text, sender or _whoever(), question)
-    if not (first := node.answer):
-        first = home.journal.answers().get((node.id, question))
+    first = node.answer or home.journal.answers().get((node.id, question))
     if not first:
         _check_open(home, node, name, awaiting)
         first = _keep(home.journal, answer, awaiting.until if awaiting else None)

@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam
 
 from flowkit.model.journal import Entry, NodeEntry
-from flowkit.model.stages import StageLog, StageLogs
+from flowkit.model.stages import StageLogs
 from flowkit.store.backends.backend import Backend, slices
 from flowkit.store.codec.entries import pack_entries
 from flowkit.store.codec.records import RecordWriter
@@ -61,7 +61,7 @@ class StageWriter:
                 stored.room -= size // _BYTES_AN_ENTRY
             stored.room -= len(added)
             if stored.room < 0 or last:
-                self._compact(node, self._logs[node], writer)
+                self._compact(node, writer)
             elif added:
                 self._append(node, added, writer)
         return rest
@@ -71,8 +71,8 @@ class StageWriter:
         self._rows.append({"node": node, "position": stored.batches, "packet": packet})
         stored.batches += 1
 
-    def _compact(self, node: str, log: StageLog, writer: RecordWriter) -> None:
-        entries = log.entries(node)
+    def _compact(self, node: str, writer: RecordWriter) -> None:
+        entries = self._logs[node].entries(node)
         keys = {key for key, _ in self._own(entries)}
         self._dropped_keys |= self._stored[node].keys - keys
         self._stored[node] = _StoredLog(0, max(_LEAST_GROWTH, len(entries)), keys)

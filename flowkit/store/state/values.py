@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, MutableMapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from hashlib import blake2b
@@ -113,8 +113,7 @@ def assign(database: Database, name: StateName, value: Any) -> None:
     """Sets it by hand, or with `None` resets it. A run that has read it then sets nothing."""
     changes: dict[str, Any] = dict.fromkeys(("value", "preview", "set_at", "set_by", "user"))
     if value is not None:
-        new = encode(name, value)
-        changes.update(value=new.value, preview=new.preview, kind=new.kind, set_at=time.time())
+        changes.update(asdict(encode(name, value)), set_at=time.time())
     row = database.insert(states).values(id=id_of(name), **name._asdict(), **changes)
     moved = {**changes, "version": states.c.version + 1}
     database.write(row.on_conflict_do_update(index_elements=["id"], set_=moved), sync=True)
